@@ -1,0 +1,1 @@
+"""Dynamics, MDPs, the backward and forward scans, trajectories and the simulator."""

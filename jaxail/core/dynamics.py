@@ -1,0 +1,141 @@
+"""Transition kernels as operators.
+
+    expect(h, v)(s, a) = Σ_s' P_h(s' | s, a) v(s')
+    push(h, d)(s')     = Σ_{s,a} P_h(s' | s, a) d(s, a)
+
+Each is the other's adjoint. A kernel that does not depend on the step is stored once, without the
+leading axis that the shapes below write as `*H`. The row of a pair is s * A + a.
+"""
+
+import abc
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from jaxail.core.numerics import IN_BOUNDS, at_step, contract, cumulate, draw, real
+
+Step = Int[ArrayLike, ""]
+Index = Int[Array, ""]
+Noise = Float[Array, ""]
+
+
+class Dynamics(eqx.Module):
+    """A transition kernel. Algorithms use these members, and never ask how it is stored."""
+
+    @property
+    @abc.abstractmethod
+    def stationary(self) -> bool:
+        """Whether the kernel is the same at every step."""
+
+    @abc.abstractmethod
+    def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "S A"]:
+        """The expected value of the next state, for each pair."""
+
+    @abc.abstractmethod
+    def push(self, h: Step, pairs: Float[Array, "S A"]) -> Float[Array, " S"]:
+        """The distribution of the next state, given that of the pairs."""
+
+    @abc.abstractmethod
+    def sample(self, h: Step, state: Index, action: Index, noise: Noise) -> Index:
+        """The next state, given `noise` that is uniform on [0, 1)."""
+
+
+class Dense(Dynamics):
+    """A full matrix, from probabilities of shape [S,A,S] or [H,S,A,S]."""
+
+    # With the long axis last, both products run along contiguous memory.
+    matrix: Float[Array, "*H S SA"]
+    cumulative: Float[Array, "*H S A S"]
+
+    def __init__(self, probabilities: Float[Array | np.ndarray, "*H S A S"]):
+        *steps, states, actions, _ = probabilities.shape
+        self.matrix = real(probabilities.reshape(*steps, states * actions, states).mT)
+        self.cumulative = cumulate(probabilities)
+
+    @property
+    def stationary(self) -> bool:
+        return self.matrix.ndim == 2
+
+    def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "S A"]:
+        return contract("t,tp->p", values, at_step(self.matrix, h, 2)).reshape(len(values), -1)
+
+    def push(self, h: Step, pairs: Float[Array, "S A"]) -> Float[Array, " S"]:
+        return contract("tp,p->t", at_step(self.matrix, h, 2), pairs.ravel())
+
+    def sample(self, h: Step, state: Index, action: Index, noise: Noise) -> Index:
+        step = () if self.stationary else (h,)
+        return draw(self.cumulative, noise, *step, state, action)
+
+
+class Rows(eqx.Module):
+    """R rows of a kernel, each padded with zero probabilities to K successors."""
+
+    successors: Int[Array, "*H K R"]
+    probabilities: Float[Array, "*H K R"]
+    cumulative: Float[Array, "*H R K"]
+
+    def __init__(
+        self,
+        successors: Int[Array | np.ndarray, "*H R K"],
+        probabilities: Float[Array | np.ndarray, "*H R K"],
+    ):
+        self.successors = jnp.asarray(successors.mT.astype(np.int32))
+        self.probabilities = real(probabilities.mT)
+        self.cumulative = cumulate(probabilities)
+
+    def __len__(self) -> int:
+        return self.successors.shape[-1]
+
+    def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, " R"]:
+        reached = values.at[at_step(self.successors, h, 2)].get(**IN_BOUNDS)
+        return (at_step(self.probabilities, h, 2) * reached).sum(0)
+
+    def push(
+        self, h: Step, mass: Float[Array, " R"], onto: Float[Array, " S"]
+    ) -> Float[Array, " S"]:
+        flows = at_step(self.probabilities, h, 2) * mass[None]
+        return onto.at[at_step(self.successors, h, 2).ravel()].add(flows.ravel(), **IN_BOUNDS)
+
+    def sample(self, h: Step, row: Index, noise: Noise) -> Index:
+        step = () if self.successors.ndim == 2 else (h,)
+        slot = draw(self.cumulative, noise, *step, row)
+        return self.successors.at[(*step, slot, row)].get(**IN_BOUNDS)
+
+
+class Sparse(Dynamics):
+    """Padded rows, in groups of similar length so that one long row does not widen them all."""
+
+    groups: tuple[Rows, ...]
+    actions: int = eqx.field(static=True)
+    positions: Int[Array, " SA"] | None = None
+    """Where each pair's row is in the groups laid end to end; None if they are in order."""
+
+    @property
+    def stationary(self) -> bool:
+        return self.groups[0].successors.ndim == 2
+
+    def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "S A"]:
+        rows = jnp.concatenate([group.expect(h, values) for group in self.groups])
+        if self.positions is not None:
+            rows = rows.at[self.positions].get(**IN_BOUNDS)
+        return rows.reshape(-1, self.actions)
+
+    def push(self, h: Step, pairs: Float[Array, "S A"]) -> Float[Array, " S"]:
+        mass, states = pairs.ravel(), jnp.zeros(len(pairs), pairs.dtype)
+        if self.positions is not None:
+            mass = jnp.zeros_like(mass).at[self.positions].add(mass, **IN_BOUNDS)
+        for group in self.groups:
+            states, mass = group.push(h, mass[: len(group)], states), mass[len(group) :]
+        return states
+
+    def sample(self, h: Step, state: Index, action: Index, noise: Noise) -> Index:
+        row = state * self.actions + action
+        if self.positions is not None:
+            row = self.positions[row]
+        successor = jnp.int32(0)
+        for group in self.groups:
+            drawn = group.sample(h, jnp.clip(row, 0, len(group) - 1), noise)
+            successor, row = jnp.where(row >= 0, drawn, successor), row - len(group)
+        return successor

@@ -1,0 +1,80 @@
+"""Small numerical helpers that every kernel shares."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int
+
+SHORT_ROW = 32
+"""Rows up to this length are processed whole, which beats a search or a prefix scan."""
+
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+"""For `.at[...]` with indices that we made: the bounds checks cost as much as the access."""
+
+
+def real(values: ArrayLike) -> Float[Array, "..."]:
+    """`values` in the working precision: float32, or float64 where JAX has it turned on."""
+    dtype = jnp.result_type(float)
+    if isinstance(values, np.ndarray):  # Casting on the host saves a compilation.
+        return jax.device_put(values.astype(dtype, copy=False))
+    return jnp.asarray(values, dtype)
+
+
+def contract(subscripts: str, *operands: Array) -> Array:
+    """`einsum` at full precision. By default, recent GPUs would round the operands to TF32."""
+    return jnp.einsum(subscripts, *operands, precision="highest")
+
+
+def inner(x: Float[Array, " *shape"], y: Float[Array, " *shape"]) -> Float[Array, ""]:
+    return contract("i,i->", x.ravel(), y.ravel())
+
+
+def at_step(table: Array, h: Int[ArrayLike, ""], ndim: int) -> Array:
+    """Step h of a table. A table with just `ndim` axes is the same at every step."""
+    if table.ndim == ndim:
+        return table
+    return lax.dynamic_index_in_dim(table, h, keepdims=False, allow_negative_indices=False)
+
+
+def normalise(
+    weights: Float[Array, "*rows K"], fallback: Float[ArrayLike, "..."]
+) -> Float[Array, "*rows K"]:
+    """Scale each row to sum to 1, and use `fallback` for rows without weight."""
+    total = weights.sum(-1, keepdims=True)
+    # Below this the reciprocal would overflow.
+    weighty = total > jnp.finfo(weights.dtype).tiny
+    scaled = weights * (1 / jnp.where(weighty, total, 1))
+    return jnp.where(weighty, scaled, jnp.broadcast_to(fallback, weights.shape))
+
+
+def cumulate(weights: Float[Array | np.ndarray, "*rows K"]) -> Float[Array, "*rows K"]:
+    """Running sums that stay exactly level across zero weights, so that those are never drawn."""
+    if isinstance(weights, np.ndarray):
+        return real(weights.cumsum(-1))
+    length = weights.shape[-1]
+    if length <= SHORT_ROW:
+        before = jnp.broadcast_to(jnp.tri(length, dtype=bool), (*weights.shape, length))
+        return jnp.where(before, weights[..., None, :], 0).sum(-1)
+    return lax.cummax(jnp.where(weights > 0, weights.cumsum(-1), 0), axis=weights.ndim - 1)
+
+
+def draw(
+    cumulative: Float[Array, "*rows K"], noise: Float[Array, ""], *row: Int[ArrayLike, ""]
+) -> Int[Array, ""]:
+    """Invert the distribution in `cumulative[*row]` at `noise`, which is uniform on [0, 1)."""
+    length = cumulative.shape[-1]
+    if length <= SHORT_ROW:
+        sums = cumulative.at[row].get(**IN_BOUNDS)
+        return jnp.sum(sums <= noise * sums[-1], dtype=jnp.int32)
+    level = noise * cumulative.at[(*row, length - 1)].get(**IN_BOUNDS)
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) >> 1
+        above = cumulative.at[(*row, middle)].get(**IN_BOUNDS) <= level
+        return jnp.where(above, middle + 1, low), jnp.where(above, high, middle)
+
+    return lax.fori_loop(0, length.bit_length(), halve, (jnp.int32(0), jnp.int32(length - 1)))[1]

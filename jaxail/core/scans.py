@@ -1,0 +1,61 @@
+"""The backward and the forward scan. Every planner and learner is built from these two."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxail.core.mdp import Model
+from jaxail.core.numerics import at_step, inner
+
+
+def backward(
+    model: Model,
+    rewards: Float[Array, "*H S A"],
+    choose: Callable[[Array, Any], tuple[Array, Any]],
+    inputs: Any = None,
+) -> tuple[Float[Array, " S"], Any]:
+    """Dynamic programming from V_H = 0: Q_h = r_h + P_h V_{h+1}; V_h, out_h = choose(Q_h, in_h).
+
+    Returns V_0 and the outputs. Inputs and outputs are pytrees with the step as their first axis.
+    """
+
+    def step(values: Array, step_inputs: Any) -> tuple[Array, Any]:
+        h, own_inputs = step_inputs
+        return choose(at_step(rewards, h, 2) + model.dynamics.expect(h, values), own_inputs)
+
+    steps = jnp.arange(model.horizon, dtype=jnp.int32)
+    return lax.scan(step, jnp.zeros_like(model.initial), (steps, inputs), reverse=True)
+
+
+def forward(model: Model, policy: Float[Array, "H S A"]) -> Float[Array, "H S A"]:
+    """The occupancy: d_h(s, a) = d_h(s) π_h(a | s), and d_{h+1} = d_h P_h.
+
+    Mass is dropped wherever a row of `policy` sums to less than 1.
+    """
+
+    def step(states: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        h, action_probs = inputs
+        pairs = states[:, None] * action_probs
+        return model.dynamics.push(h, pairs), pairs
+
+    steps = jnp.arange(model.horizon, dtype=jnp.int32)
+    return lax.scan(step, model.initial, (steps, policy))[1]
+
+
+def optimise(
+    model: Model, rewards: Float[Array, "*H S A"]
+) -> tuple[Float[Array, ""], Float[Array, "H S A"]]:
+    """The best expected return, and a deterministic policy that earns it: V_h = max_a Q_h."""
+    values, policy = backward(model, rewards, lambda q, _: model.space.greedy(q))
+    return inner(model.initial, values), policy
+
+
+def follow(
+    model: Model, rewards: Float[Array, "*H S A"], policy: Float[Array, "H S A"]
+) -> tuple[Float[Array, ""], Float[Array, "H S A"]]:
+    """A policy's expected return, and its action values: V_h = Σ_a π_h Q_h."""
+    values, q = backward(model, rewards, lambda q, probs: ((probs * q).sum(-1), q), policy)
+    return inner(model.initial, values), q

@@ -1,0 +1,5 @@
+"""Functions that return an MDP, and environments that can only be stepped."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,32 @@
+"""Models stored by NumPy."""
+
+import zipfile
+from os import PathLike
+
+import numpy as np
+
+from jaxail.core.mdp import MDP
+from jaxail.errors import InputError, check_names, located
+
+_REQUIRED = ("transitions", "rewards", "initial")
+_OPTIONAL = ("horizon", "legal", "expert")
+
+
+def from_npz(path: str | PathLike[str], horizon: int | None = None) -> MDP:
+    """Load an .npz file whose arrays are named like the arguments of `MDP.from_arrays`.
+
+    `horizon` overrides the file's own.
+    """
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            arrays = dict(archive)
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"Cannot read {path} ({error}). Save plain arrays with "
+            "numpy.savez(path, transitions=..., rewards=..., initial=...)."
+        ) from None
+    with located(str(path)):
+        check_names("array", arrays, _REQUIRED + _OPTIONAL)
+        if missing := [name for name in _REQUIRED if name not in arrays]:
+            raise InputError(f"There is no array {missing[0]!r}. Save {', '.join(_REQUIRED)}.")
+        return MDP.from_arrays(**(arrays if horizon is None else arrays | {"horizon": horizon}))
