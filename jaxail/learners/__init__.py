@@ -1,0 +1,1 @@
+"""Learners, and the task that they are given."""

@@ -1,0 +1,1 @@
+"""Learners for MDPs with finitely many states."""
