@@ -1,0 +1,3 @@
+from jaxail.cli.main import main
+
+main()

@@ -1,0 +1,47 @@
+"""The commands, and how mistakes end."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from jaxail import __version__
+from jaxail.cli import sweeps
+from jaxail.errors import InputError
+
+app = typer.Typer(
+    help="Adversarial imitation learning in finite-horizon MDPs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback(invoke_without_command=True)
+def options(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    if version:
+        print(f"jaxail {__version__}")
+        raise typer.Exit
+
+
+for command in (sweeps.reproduce, sweeps.sweep, sweeps.plot):
+    app.command()(command)
+
+
+@app.command("list")
+def list_names() -> None:
+    """List the learners, environments and studies, with their options."""
+    from jaxail.cli import listing
+
+    listing.show()
+
+
+def main() -> None:
+    try:
+        app(prog_name="jaxail")
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,81 @@
+"""The commands that run and draw sweeps."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from jaxail.experiment.results import Results
+
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
+Seeds = Annotated[int | None, typer.Option(metavar="N", help="Run N seeds, not the file's number.")]
+
+
+def reproduce(
+    study: Annotated[str, typer.Argument(help="One of the studies in `jaxail list`.")],
+    out: Out,
+    seeds: Seeds = None,
+) -> None:
+    """Run a packaged study."""
+    from jaxail.experiment import catalogue
+
+    sweep(catalogue.study(study), out, seeds)
+
+
+def sweep(
+    file: Annotated[Path, typer.Argument(help="A sweep file, in TOML.")],
+    out: Out,
+    seeds: Seeds = None,
+) -> None:
+    """Run a sweep file. Run it again to resume."""
+    from jaxail.core.runtime import configure
+    from jaxail.experiment.spec import Spec
+    from jaxail.experiment.sweep import run_spec
+
+    configure()
+    results = run_spec(Spec.read(file, seeds), out)
+    _print_summary(results)
+    _draw(results, out)
+    print(f"Wrote results.csv, summary.csv, figure.png and figure.pdf to {out}")
+
+
+def plot(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A sweep's folder.")],
+    metric: Annotated[str | None, typer.Option(help="A column of results.csv.")] = None,
+    x: Annotated[str | None, typer.Option(help="The axis to draw along.")] = None,
+    statistic: Annotated[str, typer.Option(help="mean, median or iqm.")] = "mean",
+    log: Annotated[
+        bool | None, typer.Option("--log/--linear", help="The scale of both axes.")
+    ] = None,
+) -> None:
+    """Draw a sweep's figure again, as PNG and PDF."""
+    from jaxail.experiment.sweep import load
+
+    _draw(load(folder), folder, metric, x, statistic, log)
+    print(f"Wrote figure.png and figure.pdf to {folder}")
+
+
+def _draw(results: "Results", folder: Path, *view: Any) -> None:
+    import matplotlib as mpl
+
+    mpl.use("agg")
+    from jaxail.report import plots
+
+    plots.save(results.plot(*view), folder / "figure")
+
+
+def _print_summary(results: "Results") -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    overview = results.overview()
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in overview.columns:
+        table.add_column(name, justify="right", overflow="fold")
+    for row in overview.to_numpy():
+        table.add_row(*row)
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.width = console.width if console.is_terminal else 10_000
+    console.print(results.caption, table)

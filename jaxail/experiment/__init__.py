@@ -1,0 +1,1 @@
+"""Sweeps: their specification, batching, scoring, storage and statistics."""

@@ -1,0 +1,68 @@
+"""A learner or an environment whose options may be lists. Each list is an axis of the sweep."""
+
+import inspect
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxail.errors import InputError, check_names
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`make(**options)`, for every combination of the options that are lists."""
+
+    make: str | Callable[..., Any]
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def axes(self) -> dict[str, list[Any]]:
+        return {name: axis(name, value) for name, value in self.options.items() if is_axis(value)}
+
+
+def grid(make: str | Callable[..., Any], /, **options: Any) -> Grid:
+    """A learner or environment for `sweep`, by name or by what builds it. Lists become axes.
+
+    For example, `grid("oal", bonus_scale=[0.0, 1.0])` or `grid(envs.garnet, states=[20, 50])`.
+    """
+    return Grid(make, options)
+
+
+def is_axis(value: Any) -> bool:
+    return isinstance(value, list | range)
+
+
+def axis(name: str, given: Any) -> list[Any]:
+    """The values of an axis as plain Python objects. A single value is an axis of one."""
+    many = isinstance(given, list | range | tuple) or np.ndim(given) == 1
+    values = [v.item() if hasattr(v, "item") else v for v in (given if many else [given])]
+    if not values:
+        raise InputError(f"{name} is an empty list. Give at least one value.")
+    for i, value in enumerate(values):
+        if value in values[:i]:
+            raise InputError(f"{name} lists {value!r} twice. Give each value once.")
+    return values
+
+
+def combinations(axes: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    for values in itertools.product(*axes.values()):
+        yield dict(zip(axes, values, strict=True))
+
+
+def parameters(make: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The options that `make` takes. The key of a random environment is not one of them."""
+    return {name: p for name, p in inspect.signature(make).parameters.items() if name != "key"}
+
+
+def check_options(make: Callable[..., Any], options: Mapping[str, Any], extra: list[str]) -> None:
+    """Refuse options that are misspelt or missing. `extra` names those that the sweep handles."""
+    taken = parameters(make)
+    if not any(p.kind is p.VAR_KEYWORD for p in taken.values()):
+        check_names("option", options, [*taken, *extra])
+    for name, p in taken.items():
+        variadic = p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+        if p.default is p.empty and not variadic and name not in options:
+            raise InputError(f"The option {name!r} has no default. Give it a value.")

@@ -1,0 +1,152 @@
+"""Run learners over seeds and a grid of settings."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from jaxail.errors import InputError, located
+from jaxail.experiment import jobs
+from jaxail.experiment.batching import Layout
+from jaxail.experiment.manifest import Manifest, describe, extend
+from jaxail.experiment.results import Results
+from jaxail.experiment.runner import Block, Work, execute
+from jaxail.experiment.spec import OFFLINE_NOISE, Spec
+from jaxail.experiment.store import Store
+
+_BLOCK_SECONDS = 0.5
+
+
+def sweep(
+    env: Any,
+    learners: Any,
+    *,
+    seeds: int | Iterable[int] = 20,
+    demos: int | str | Sequence[int | str] = 100,
+    episodes: int | Sequence[int] | None = None,
+    offline: int | Sequence[int] | None = None,
+    noise: float | Sequence[float] = 0.0,
+    offline_noise: float | Sequence[float] = OFFLINE_NOISE,
+    out: str | PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Results:
+    """Fit every learner for every seed and every combination of the lists, and score the fits.
+
+    For a given seed, all learners get the same MDP and the same demonstrations.
+
+    Args:
+        env: an MDP, a list or dict of them, a name such as "garnet", a function that returns one
+            (for each seed, if it takes `key`), or a `grid`.
+        learners: a dict from labels to learners, names or grids; or a list of names.
+        seeds: how many, counting from 0, or which.
+        demos: the number of demonstrations, or "exact" for the expert's true occupancy.
+        episodes: the budget of interaction. Without it, learners get no simulator.
+        offline: the number of further episodes, from the expert with `offline_noise`.
+        noise, offline_noise: the share of uniform actions in the expert, and in those episodes.
+        out: a folder for the results. Running the same sweep there again resumes it.
+        progress: whether to show a bar. By default only terminals and notebooks get one.
+    """
+    spec = Spec.create(env, learners, seeds, demos, episodes, offline, noise, offline_noise)
+    return run_spec(spec, out, progress)
+
+
+def run_spec(spec: Spec, out: str | PathLike[str] | None, progress: bool | None = None) -> Results:
+    points = jobs.expand(spec)
+    store = None if out is None else Store(Path(out))
+    with store.locked() if store else contextlib.nullcontext():
+        stored = store.manifest() if store else None
+        seeds = np.asarray(spec.seeds, np.int32)
+        works = [
+            Work.create(job, seeds, _layout(job, len(seeds), stored)) for job in jobs.group(points)
+        ]
+        works = [work.fitted() for work in works]
+        manifest, blocks = describe(spec, points, works), []
+        if store:
+            with located(str(out)):
+                manifest = extend(stored, manifest) if stored else manifest
+            blocks = _merge(store.blocks())
+            store.write_manifest(manifest)
+        blocks += _record(execute([_undone(work, blocks) for work in works]), store, progress)
+        results = Results.assemble(manifest, blocks)
+        if store:
+            results.save(store.folder)
+    return results
+
+
+def load(folder: str | PathLike[str]) -> Results:
+    """The results stored in a sweep's folder, even if the sweep is not finished."""
+    store = Store(Path(folder))
+    manifest, blocks = store.manifest(), list(store.blocks())
+    if manifest is None or not blocks:
+        raise InputError(f"{folder} holds no results. Give the folder that a sweep wrote to.")
+    return Results.assemble(manifest, blocks)
+
+
+def _layout(job: jobs.Job, seeds: int, stored: Manifest | None) -> Layout:
+    layout = Layout.choose(seeds * len(job.points), job.points[0].instance_bytes)
+    if layout.vectorised and stored and job.label in stored["learners"]:
+        # The width of a vectorised batch affects rounding, so a resumed sweep keeps it.
+        same_device = stored["made_with"][-1]["device"] == layout.devices[0].device_kind
+        return (
+            replace(layout, width=stored["learners"][job.label]["width"]) if same_device else layout
+        )
+    return layout
+
+
+def _undone(work: Work, blocks: list[Block]) -> Work:
+    def runs(points: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        return points.astype(np.int64) << 32 | seeds
+
+    for block in blocks:
+        if block.label == work.job.label:
+            done = runs(block.columns["point"], block.columns["seed"])
+            work = work.only(~np.isin(runs(work.numbers(), work.seeds), done))
+    return work
+
+
+def _merge(blocks: Iterable[Block]) -> list[Block]:
+    """Join the blocks that have the same learner and columns."""
+    groups: dict[tuple[str, ...], list[Block]] = {}
+    for block in blocks:
+        groups.setdefault((block.label, *block.columns), []).append(block)
+    return [
+        Block(label, {name: np.concatenate([b.columns[name] for b in group]) for name in names})
+        for (label, *names), group in groups.items()
+    ]
+
+
+def _record(
+    batches: Iterator[tuple[Block, float]], store: Store | None, progress: bool | None
+) -> list[Block]:
+    """Gather batches into blocks, store them as they come, and show the time left."""
+    blocks: list[Block] = []
+    waiting: list[Block] = []
+
+    def flush() -> None:
+        merged = _merge(waiting)
+        waiting.clear()
+        blocks.extend(merged)
+        if store:
+            store.add(merged)
+
+    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
+    style = "{percentage:3.0f}% |{bar:30}| {elapsed} gone, {remaining} left"
+    hidden, flushed = not (watched if progress is None else progress), time.monotonic()
+    with tqdm(total=1000, bar_format=style, smoothing=0, leave=False, disable=hidden) as bar:
+        try:
+            for block, share in batches:
+                waiting.append(block)
+                bar.update(int(1000 * share) - bar.n)
+                if time.monotonic() > flushed + _BLOCK_SECONDS:
+                    flush()
+                    flushed = time.monotonic()
+        finally:
+            flush()
+    return blocks

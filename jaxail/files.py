@@ -1,0 +1,38 @@
+"""Writing files so that nothing is lost, and so that users' text stays text."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pandas as pd
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete and on disk."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Write a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
+    safe = table.assign(**{str(name): table[name].astype("category").map(_inert) for name in text})
+    with replacing(path) as file:
+        safe.rename(columns=_inert).to_csv(file, index=False)
+
+
+def _inert(value: Any) -> Any:
+    risky = isinstance(value, str) and value.lstrip(" '").startswith(
+        ("=", "+", "-", "@", "\t", "\r")
+    )
+    return f"'{value}" if risky else value
