@@ -1,6 +1,9 @@
 from . import data as data
 from . import envs as envs
 from .core.abstraction import Abstraction as Abstraction
+from .core.bisimulation import abstract_mdp as abstract_mdp
+from .core.bisimulation import check_abstraction as check_abstraction
+from .core.bisimulation import coarsest_abstraction as coarsest_abstraction
 from .core.mdp import MDP as MDP
 from .core.mdp import Model as Model
 from .core.planning import demonstrate as demonstrate
@@ -22,6 +25,7 @@ from .learners.base import IterativeLearner as IterativeLearner
 from .learners.base import Learner as Learner
 from .learners.linear import OGAP as OGAP
 from .learners.linear import PGAP as PGAP
+from .learners.tabular.abstracted import abstracted as abstracted
 from .learners.tabular.adversary import OGD as OGD
 from .learners.tabular.anchored import Anchored as Anchored
 from .learners.tabular.baselines import BC as BC

@@ -36,6 +36,8 @@ def sweep(
     configure()
     results = run_spec(Spec.read(file, seeds), out)
     _print_summary(results)
+    if results.view.get("slope"):
+        print(f"\nLog-log slope\n{results.slope().to_string(index=False, float_format='%.3f')}\n")
     _draw(results, out)
     print(f"Wrote results.csv, summary.csv, figure.png and figure.pdf to {out}")
 

@@ -10,6 +10,7 @@ leading axis that the shapes below write as `*H`. The row of a pair is s * A + a
 import abc
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -139,3 +140,33 @@ class Sparse(Dynamics):
             drawn = group.sample(h, jnp.clip(row, 0, len(group) - 1), noise)
             successor, row = jnp.where(row >= 0, drawn, successor), row - len(group)
         return successor
+
+
+class Factored(Dynamics):
+    """A kernel over classes, then a state drawn evenly within the class. Classes are contiguous."""
+
+    kernel: Dense
+    classes: Int[Array, " S"]
+    sizes: Int[Array, " X"]
+
+    @property
+    def stationary(self) -> bool:
+        return self.kernel.stationary
+
+    def _by_class(self, table: Float[Array, "S ..."]) -> Float[Array, "X ..."]:
+        return jax.ops.segment_sum(table, self.classes, len(self.sizes), indices_are_sorted=True)
+
+    def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "S A"]:
+        return self.kernel.expect(h, self._by_class(values) / real(self.sizes))[self.classes]
+
+    def push(self, h: Step, pairs: Float[Array, "S A"]) -> Float[Array, " S"]:
+        return (self.kernel.push(h, self._by_class(pairs)) / real(self.sizes))[self.classes]
+
+    def sample(self, h: Step, state: Index, action: Index, noise: Noise) -> Index:
+        sums = at_step(self.kernel.cumulative, h, 3)[self.classes[state], action]
+        drawn = draw(sums, noise)
+        # Where the noise fell within the class's share is uniform too, and picks the state.
+        below = jnp.where(drawn > 0, sums[drawn - 1], 0)
+        within = (noise * sums[-1] - below) / (sums[drawn] - below) * real(self.sizes[drawn])
+        first = jnp.sum(self.sizes, where=jnp.arange(len(self.sizes)) < drawn, dtype=jnp.int32)
+        return first + jnp.clip(within.astype(jnp.int32), 0, self.sizes[drawn] - 1)

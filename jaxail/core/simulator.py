@@ -1,6 +1,7 @@
 """A learner's only access to the environment: episodes without rewards, each one counted."""
 
 import abc
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from jaxail.core.abstraction import Abstraction
 from jaxail.core.dynamics import Dynamics
 from jaxail.core.numerics import IN_BOUNDS, cumulate, draw
 from jaxail.core.space import Space
@@ -48,6 +50,17 @@ class Simulator(eqx.Module):
     ) -> tuple[Int[Array, "n H+1"], Int[Array, "n H"]]:
         """For subclasses: the states and actions of n episodes. Only the first `played` count."""
 
+    def play_lifted(
+        self,
+        abstraction: Abstraction,
+        policy: Float[Array, "H X A"],
+        key: PRNGKeyArray,
+        n: int,
+        played: Int[Array, ""],
+    ) -> tuple[Int[Array, "n H+1"], Int[Array, "n H"]]:
+        """`play` for a policy on classes of states."""
+        return self.play(abstraction.lift(policy), key, n, played)
+
 
 class ModelSimulator(Simulator):
     """Draws episodes from a model that it keeps to itself."""
@@ -65,9 +78,25 @@ class ModelSimulator(Simulator):
     def play(
         self, policy: Float[Array, "H S A"], key: PRNGKeyArray, n: int, played: Int[Array, ""]
     ) -> tuple[Int[Array, "n H+1"], Int[Array, "n H"]]:
+        return self._episodes(lambda h, state: policy.at[h, state].get(**IN_BOUNDS), key, n)
+
+    def play_lifted(
+        self,
+        abstraction: Abstraction,
+        policy: Float[Array, "H X A"],
+        key: PRNGKeyArray,
+        n: int,
+        played: Int[Array, ""],
+    ) -> tuple[Int[Array, "n H+1"], Int[Array, "n H"]]:
+        # Looking up each state's class spares a table over all the states.
+        return self._episodes(lambda h, state: policy[h, abstraction.at(h, state)], key, n)
+
+    def _episodes(
+        self, weights: Callable[[Array, Array], Array], key: PRNGKeyArray, n: int
+    ) -> tuple[Int[Array, "n H+1"], Int[Array, "n H"]]:
         def step(state: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
             h, noise = inputs
-            action = draw(cumulate(policy.at[h, state].get(**IN_BOUNDS)), noise[0])
+            action = draw(cumulate(weights(h, state)), noise[0])
             successor = self._dynamics.sample(h, state, action, noise[1])
             return successor, (successor, action)
 

@@ -52,8 +52,11 @@ class Trajectories(eqx.Module):
 
     def frequencies(self, where: Bool[Array, "N H"] | None = None) -> Float[Array, "H S A"]:
         """The empirical occupancy: `counts` as shares of the episodes recorded at each step."""
-        recorded = jnp.maximum(real(self.actions >= 0).sum(0), 1)
-        return real(self.counts(where)) / recorded[:, None, None]
+        return real(self.counts(where)) / real(jnp.maximum(self.recorded(), 1))[:, None, None]
+
+    def recorded(self) -> Int[Array, " H"]:
+        """How many episodes have an action at each step."""
+        return jnp.sum(self.actions >= 0, axis=0, dtype=jnp.int32)
 
     def check(self, name: str) -> None:
         """Refuse wrong shapes, numbers out of range, and gaps within an episode."""

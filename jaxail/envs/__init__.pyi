@@ -7,6 +7,7 @@ from .linear import mixture as mixture
 from .linear import small_cliff as small_cliff
 from .packages import from_seals as from_seals
 from .packages import icu_sepsis as icu_sepsis
+from .stepping import stepped as stepped
 from .suite import suite as suite
 from .synthetic import garnet as garnet
 from .synthetic import reset_cliff as reset_cliff

@@ -93,12 +93,12 @@ def _check_model_is_true(env: Any) -> None:
         if not hasattr(base, needed):
             raise InputError(
                 f"{name} does not publish a model: it has no `{needed}`. "
-                "Write the model down with MDP.from_arrays."
+                "Learn from it through jaxail.envs.stepped, which needs none."
             )
     if getattr(base, "fickle_passenger", False):
         raise InputError(
             "With fickle_passenger=True, Taxi has hidden state that its model leaves out. "
-            "Turn it off."
+            "Turn it off, or learn from it through jaxail.envs.stepped."
         )
     for wrapper in layers(env):
         if type(wrapper).__name__ not in _FAITHFUL_WRAPPERS:

@@ -16,11 +16,12 @@ from jaxail.core.mdp import MDP
 from jaxail.errors import InputError, located
 from jaxail.experiment import catalogue
 from jaxail.experiment.batching import signature
-from jaxail.experiment.grid import Grid, check_options, combinations
+from jaxail.experiment.grid import Grid, check_options, combinations, parameters
 from jaxail.experiment.instance import Recipe
 from jaxail.experiment.scoring import COLUMNS, Attempt
 from jaxail.experiment.spec import MAX_ROWS, Spec
 from jaxail.learners.base import Learner
+from jaxail.learners.tabular.abstracted import abstracted
 from jaxail.learners.task import MAX_STEPS, capacity
 
 MAX_POINTS = 100_000
@@ -170,8 +171,12 @@ def _traced(values: Mapping[str, Any]) -> dict[str, Any]:
 def _learner(spec: Spec, grid: Grid, values: Mapping[str, Any]) -> Learner:
     make = catalogue.learner(grid.make, spec.folder) if isinstance(grid.make, str) else grid.make
     options = {**grid.options, **values}
-    check_options(make, options, extra=[])
-    learner = make(**options | _traced(values))
+    options |= _traced(values)
+    own = "abstraction" in parameters(make)
+    check_options(make, options, extra=[] if own else ["abstraction"])
+    on_classes = False if own else options.pop("abstraction", False)
+    checks.flag("abstraction", on_classes)
+    learner = make(**options)
     if not isinstance(learner, Learner):
         raise InputError(f"It is a {type(learner).__name__}. Make it a subclass of jaxail.Learner.")
-    return learner
+    return abstracted(learner) if on_classes else learner

@@ -33,7 +33,7 @@ class Results:
     table: pd.DataFrame
     axes: list[str]
     view: Mapping[str, Any] = field(default_factory=dict)
-    """The sweep file's choice of `metric`, `x` and `log`."""
+    """The sweep file's choice of `metric`, `x`, `log` and `slope`."""
 
     @classmethod
     def assemble(cls, manifest: Manifest, blocks: list[Block]) -> "Results":
@@ -155,9 +155,11 @@ class Results:
         return plots.summary(summary, self._metric(metric), label, self.axes, self._x(x), log, ax)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write results.csv and summary.csv."""
+        """Write results.csv and summary.csv, and slopes.csv if the sweep file asks for slopes."""
         self.to_csv(Path(folder, "results.csv"))
         write_csv(self.summary(), Path(folder, "summary.csv"))
+        if self.view.get("slope"):
+            write_csv(self.slope(), Path(folder, "slopes.csv"))
 
     @property
     def caption(self) -> str:

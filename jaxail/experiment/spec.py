@@ -73,7 +73,7 @@ class Spec:
             check_names("key", top, ["seeds", "demos", "episodes", "offline", *tables])
             env, expert, learners, plot = (_table(top.pop(name, {}), name) for name in tables)
             check_names("key in [expert]", expert, ["noise", "offline_noise"])
-            check_names("key in [plot]", plot, ["metric", "x", "log"])
+            check_names("key in [plot]", plot, ["metric", "x", "log", "slope"])
             if "name" not in env:
                 raise InputError('Name the environment under [env], as in name = "reset-cliff".')
             grids = {

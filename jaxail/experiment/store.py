@@ -15,7 +15,7 @@ from jaxail.experiment.manifest import FORMAT, Manifest
 from jaxail.experiment.runner import Block
 from jaxail.files import replacing
 
-OUTPUTS = ("results.csv", "summary.csv", "figure.png", "figure.pdf")
+OUTPUTS = ("results.csv", "summary.csv", "slopes.csv", "figure.png", "figure.pdf")
 
 
 class Store:

@@ -9,6 +9,7 @@ Only the second term has to come from the few episodes in D₂.
 """
 
 import abc
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -90,16 +91,18 @@ class TransitionAware(Estimator):
         shown, unknown = _split(demos, split_key)
         clone, seen = experience.counts.space.policy(shown), shown.sum(-1) > 0
 
-        def play(i: Array, carry: tuple[Array, Experience]) -> tuple[Array, Experience]:
-            tally, experience = carry
+        def play(i: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+            tally, recorded, experience = carry
             batch_key = jax.random.fold_in(play_key, i)
             experience, episodes = experience.play(clone, batch_key, _BATCH, budget - i * _BATCH)
-            return tally + episodes.counts(_known(episodes, seen)), experience
+            tally += episodes.counts(_known(episodes, seen))
+            return tally, recorded + episodes.recorded(), experience
 
-        start = (jnp.zeros(shown.shape, jnp.int32), experience)
-        tally, experience = lax.fori_loop(0, (budget + _BATCH - 1) // _BATCH, play, start)
-        estimate = real(tally) / real(budget) + unknown
-        return jnp.where(budget > 0, estimate, demos.frequencies()), experience
+        start = (jnp.zeros(shown.shape, jnp.int32), jnp.zeros(len(shown), jnp.int32), experience)
+        tally, recorded, experience = lax.fori_loop(0, (budget + _BATCH - 1) // _BATCH, play, start)
+        rollouts = real(recorded)[:, None, None]
+        estimate = real(tally) / rollouts + unknown
+        return jnp.where(rollouts > 0, estimate, demos.frequencies()), experience
 
 
 class LeaveOneOut(Estimator):

@@ -1,0 +1,46 @@
+"""Reset Cliff with many equivalent states, for testing state abstraction."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from jaxail.core import checks
+from jaxail.core.abstraction import Abstraction
+from jaxail.core.dynamics import Dense, Factored
+from jaxail.core.mdp import MDP
+from jaxail.core.numerics import real
+from jaxail.core.space import Space
+from jaxail.envs.synthetic import reset_cliff
+
+
+def cloned_cliff(
+    clones: int = 16,
+    states: int = 20,
+    actions: int = 5,
+    horizon: int = 20,
+    rare_mass: float = 0.01,
+    *,
+    key: PRNGKeyArray | None = None,
+) -> MDP:
+    """Reset Cliff with each good state split into `clones` equivalent ones.
+
+    It has (states - 1) x clones + 1 states, and its abstraction maps them back to the original.
+    """
+    checks.number("clones", clones, low=1, whole=True)
+    cliff = reset_cliff(states, actions, horizon, rare_mass, key=key)
+    space = Space(horizon, (states - 1) * clones + 1, actions)
+    return _clone(cliff, space, clones)
+
+
+@jax.jit(static_argnames="clones")
+def _clone(cliff: MDP, space: Space, clones: int) -> MDP:
+    assert isinstance(cliff.dynamics, Dense)
+    classes = jnp.arange(space.states, dtype=jnp.int32) // clones
+    sizes = jnp.full(cliff.space.states, clones, jnp.int32).at[-1].set(1)
+    return MDP(
+        space,
+        Factored(cliff.dynamics, classes, sizes),
+        (cliff.initial / real(sizes))[classes],
+        cliff.rewards[classes],
+        abstraction=Abstraction(classes, cliff.space.states),
+    )
