@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
@@ -127,12 +128,25 @@ class _SteppingSimulator(Simulator):
         horizon, (seed_key, tail_key) = self.space.horizon, jax.random.split(key)
         shapes = tuple(jax.ShapeDtypeStruct((n, h), jnp.int32) for h in (horizon + 1, horizon))
         request = jnp.stack([played.astype(jnp.uint32), jax.random.bits(seed_key, (), jnp.uint32)])
-        # Unlike `io_callback`, this copies nothing, so a call costs less than a short episode.
-        states, actions = buffer_callback(self._fill, shapes, has_side_effect=True)(policy, request)
+        states, actions = _call_host(self._fill, shapes, policy, request)
         # The actions after the end need no environment, and are far quicker to draw here.
         noise = jax.random.uniform(tail_key, (n, horizon))
         tail = jax.vmap(jax.vmap(draw), (None, 0))(cumulate(policy[:, -1]), noise)
         return states, jnp.where(states[:, :-1] == self.space.states - 1, tail, actions)
+
+
+def _call_host(fill: Callable[..., None], shapes: tuple[Any, ...], *inputs: Array) -> Any:
+    """Have `fill(context, outputs, *inputs)` write arrays of these shapes, from inside a kernel."""
+    if jax.default_backend() == "cpu":
+        # This copies nothing, so a call costs less than a short episode.
+        return buffer_callback(fill, shapes, has_side_effect=True)(*inputs)
+
+    def copied(*inputs: Array) -> tuple[np.ndarray, ...]:
+        outputs = tuple(np.empty(shape.shape, shape.dtype) for shape in shapes)
+        fill(None, outputs, *inputs)
+        return outputs
+
+    return io_callback(copied, shapes, *inputs)
 
 
 def stepped(

@@ -66,7 +66,9 @@ class GTAL(Learner):
         model, target = _demonstrated_model(task, self), task.expert_occupancy()
 
         def on_simplex(logits: Array) -> Array:
-            return jax.nn.softmax(logits.reshape(len(logits), -1)).reshape(logits.shape)
+            weights = jax.nn.softmax(logits.reshape(len(logits), -1))
+            # A constant per step changes no plan. Without it, equal rewards tie exactly.
+            return (weights - weights[:, :1]).reshape(logits.shape)
 
         optimiser = adaptive_descent(self.rate * diameter(model))
         policy, _ = duel(model, target, self.iterations, optimiser, to_reward=on_simplex)
