@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from jaxail import __version__
-from jaxail.cli import sweeps
+from jaxail.cli import fit, sweeps
 from jaxail.errors import InputError
 
 app = typer.Typer(
@@ -27,7 +27,7 @@ def options(
         raise typer.Exit
 
 
-for command in (sweeps.reproduce, sweeps.sweep, sweeps.plot):
+for command in (fit.fit, sweeps.reproduce, sweeps.sweep, sweeps.plot):
     app.command()(command)
 
 

@@ -14,11 +14,23 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxail.core import checks
 from jaxail.core.mdp import Model
-from jaxail.core.numerics import inner, real
+from jaxail.core.numerics import inner, normalise, real
 from jaxail.core.scans import backward, forward
+from jaxail.core.space import Space
 from jaxail.learners.settings import Configured, setting
 
 _CHECK_EVERY = 10
+
+
+class Anchors(eqx.Module):
+    """A policy that a match must keep in some rows, and keeps elsewhere unless it can gain."""
+
+    policy: Float[Array, "H S A"]
+    fixed: Bool[Array, "H S"]
+
+    def follow(self, weights: Float[Array, "*H S A"]) -> Float[Array, "*H S A"]:
+        """The policy proportional to `weights`, in the free rows that have any."""
+        return normalise(jnp.where(self.fixed[..., None], 0, weights), self.policy)
 
 
 class Match(eqx.Module):
@@ -44,10 +56,11 @@ class Match(eqx.Module):
         reward: Float[Array, "H S A"],
         iterations: Int[ArrayLike, ""],
         tol: Float[ArrayLike, ""],
+        anchors: Anchors | None = None,
     ) -> "Match":
         """Measure a policy, and bound its excess by way of a reward in [-1, 1]."""
         distance = l1(forward(model, policy), target)
-        certificate = jnp.maximum(distance - lower_bound(model, target, reward), 0)
+        certificate = jnp.maximum(distance - lower_bound(model, target, reward, anchors), 0)
         return cls(policy, distance, certificate, certificate <= tol, jnp.int32(iterations), reward)
 
 
@@ -64,15 +77,20 @@ def l1(x: Float[Array, "H S A"], y: Float[Array, "H S A"]) -> Float[Array, ""]:
 
 
 def lower_bound(
-    model: Model, target: Float[Array, "H S A"], reward: Float[Array, "H S A"]
+    model: Model,
+    target: Float[Array, "H S A"],
+    reward: Float[Array, "H S A"],
+    anchors: Anchors | None = None,
 ) -> Float[Array, ""]:
-    """⟨w, target⟩ - V*(w), less an allowance for rounding."""
+    """⟨w, target⟩ - V*(w), less an allowance for rounding. V* keeps to the anchors' fixed rows."""
 
-    def best(q: Array, _: None) -> tuple[Array, Array]:
+    def best(q: Array, anchors: Anchors | None) -> tuple[Array, Array]:
         values = model.space.restrict(q, -jnp.inf).max(-1)
+        if anchors is not None:
+            values = jnp.where(anchors.fixed, (anchors.policy * q).sum(-1), values)
         return values, jnp.abs(values).max()
 
-    values, sizes = backward(model, reward, best)
+    values, sizes = backward(model, reward, best, anchors)
     # Each step rounds values of these sizes, and sums of about the target's mass.
     allowance = 2 * jnp.finfo(values.dtype).eps * (sizes.sum() + target.sum() + model.horizon)
     return (reward * target).sum((1, 2)).sum() - inner(model.initial, values) - allowance
@@ -101,7 +119,10 @@ class RegretMatching(Matcher):
     iterations: int = setting(2000, low=1)
 
     @jax.jit
-    def match(self, model: Model, target: Float[Array, "H S A"]) -> Match:
+    def match(
+        self, model: Model, target: Float[Array, "H S A"], anchors: Anchors | None = None
+    ) -> Match:
+        """With anchors, the match and its certificate are among the policies that keep them."""
         target, space = real(target), model.space
 
         def unfinished(carry: tuple[_Game, Array]) -> Array:
@@ -109,31 +130,42 @@ class RegretMatching(Matcher):
 
         def play(carry: tuple[_Game, Array]) -> tuple[_Game, Array]:
             rounds = jnp.minimum(_CHECK_EVERY, self.iterations - carry[0].rounds)
-            game = lax.fori_loop(0, rounds, lambda _, g: _round(model, target, g), carry[0])
-            bound = lower_bound(model, target, game.mean_reward)
+            game = lax.fori_loop(
+                0, rounds, lambda _, g: _round(model, target, anchors, g), carry[0]
+            )
+            bound = lower_bound(model, target, game.mean_reward, anchors)
             return game, l1(game.mean_occupancy, target) - bound
 
         zeros = jnp.zeros_like(target)
-        start = _Game(jnp.int32(0), space.uniform(), *[zeros] * 6)
+        start = _Game(jnp.int32(0), _policy(space, anchors, zeros), *[zeros] * 6)
         game, _ = lax.while_loop(unfinished, play, (start, real(jnp.inf)))
-        policy = space.policy(game.mean_occupancy)
-        return Match.certify(model, target, policy, game.mean_reward, game.rounds, self.tol)
+        policy = _policy(space, anchors, game.mean_occupancy)
+        return Match.certify(
+            model, target, policy, game.mean_reward, game.rounds, self.tol, anchors
+        )
 
 
-def _round(model: Model, target: Array, game: _Game) -> _Game:
+def _policy(space: Space, anchors: Anchors | None, weights: Array) -> Array:
+    return space.policy(weights) if anchors is None else anchors.follow(weights)
+
+
+def _round(model: Model, target: Array, anchors: Anchors | None, game: _Game) -> _Game:
     """Update the policy against the reward, then the reward against the new policy."""
     space = model.space
     # Matching is blind to scale, so it would act on regrets that are only rounding error.
     noise = 100 * jnp.finfo(target.dtype).eps
 
-    def improve(q: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
-        policy, regrets = inputs
+    def improve(
+        q: Array, inputs: tuple[Array, Array, Anchors | None]
+    ) -> tuple[Array, tuple[Array, Array]]:
+        policy, regrets, anchors = inputs
         advantages = space.restrict(q - (policy * q).sum(-1, keepdims=True))
         regrets, predicted = _accrue(regrets, advantages)
-        policy = space.policy(jnp.where(predicted > noise, predicted, 0))
+        policy = _policy(space, anchors, jnp.where(predicted > noise, predicted, 0))
         return (policy * q).sum(-1), (policy, regrets)
 
-    _, (policy, regrets) = backward(model, game.reward, improve, (game.policy, game.action_regrets))
+    inputs = (game.policy, game.action_regrets, anchors)
+    _, (policy, regrets) = backward(model, game.reward, improve, inputs)
     occupancy = forward(model, policy)
 
     # Each entry of the reward mixes two choices, +1 and -1.

@@ -1,0 +1,95 @@
+"""The `fit` command."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from jaxail.cli.sweeps import Out
+from jaxail.errors import InputError
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+def fit(
+    log: Annotated[str, typer.Argument(help="A CSV or Parquet file, or a Minari data set.")],
+    out: Out,
+    episode: Annotated[str | None, _option("COL", "The column that names the episode.")] = None,
+    step: Annotated[str | None, _option("COL", "The column of step numbers or dates.")] = None,
+    state: Annotated[str | None, _option("COL", "The state's column, or several: a,b.")] = None,
+    action: Annotated[str | None, _option("COL", "The action's column, or several.")] = None,
+    next_state: Annotated[str | None, _option("COL", "The next state's, if any.")] = None,
+    terminated: Annotated[str | None, _option("COL", "True where an episode ends.")] = None,
+    truncated: Annotated[str | None, _option("COL", "True where one is cut off.")] = None,
+    other: Annotated[
+        list[str] | None, _option("LOG", "A log of non-expert behaviour. Repeat for more.")
+    ] = None,
+    env: Annotated[
+        str | None, _option("NAME", "A Gymnasium or seals id, FILE.npz, or one in `jaxail list`.")
+    ] = None,
+    env_option: Annotated[
+        list[str] | None, _option("KEY=VALUE", "An option of the environment. Repeat for more.")
+    ] = None,
+    episodes: Annotated[int, typer.Option(metavar="N", help="The most episodes to play.")] = 1000,
+    learner: Annotated[
+        str | None, _option("NAME", "The default is anchored if there is --other or --env.")
+    ] = None,
+    legal: Annotated[Path | None, _option("FILE", "The legal states and actions.")] = None,
+    features: Annotated[Path | None, _option("FILE", "Features for the reward.")] = None,
+    horizon: Annotated[
+        int | None, _option("H", "The default is the environment's, or the longest episode.")
+    ] = None,
+    encoding: Annotated[str | None, _option("NAME", "Of a CSV file not in Unicode.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the held-out split and play.")] = 0,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace earlier results.")
+    ] = False,
+) -> None:
+    """Fit a policy and a reward to a log of decisions, and report how far to trust them."""
+    from jaxail.core.runtime import configure
+    from jaxail.experiment import fitting
+
+    configure(cores=1)
+    fitted = fitting.fit(
+        log,
+        episode=episode,
+        step=step,
+        state=state,
+        action=action,
+        next_state=next_state,
+        terminated=terminated,
+        truncated=truncated,
+        other=other,
+        env=env,
+        env_options=dict(map(_setting, env_option or [])),
+        episodes=episodes,
+        learner=learner,
+        legal=legal,
+        features=features,
+        horizon=horizon,
+        encoding=encoding,
+        seed=seed,
+        out=out,
+        overwrite=overwrite,
+    )
+    columns = fitted.summary["columns"].items()
+    print(
+        "Columns:",
+        "; ".join(f"{role} = {', '.join(map(repr, names))}" for role, names in columns if names),
+    )
+    print(fitted)
+    print(f"Wrote policy.csv, reward.csv, fit.json and report.html to {out}")
+
+
+def _setting(given: str) -> tuple[str, Any]:
+    """KEY=VALUE, where the value is a number, true or false, or else text."""
+    key, equals, value = given.partition("=")
+    if not equals:
+        raise InputError(f"Write --env-option as KEY=VALUE, not {given!r}.")
+    try:
+        return key, json.loads(value.lower() if value.lower() in ("true", "false") else value)
+    except ValueError:
+        return key, value

@@ -1,0 +1,147 @@
+"""Recorded decisions, one entry each, so that episodes of any lengths take no padding."""
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from jaxail.data.columns import EMPTY
+from jaxail.data.labels import Labels
+from jaxail.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxail.core.space import Space
+    from jaxail.core.trajectories import Trajectories
+
+MAX_CELLS = 50_000_000
+"""The most entries in a policy's table, or in a padded array of episodes."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """D decisions, in order of episode and then step. Make one with `read`.
+
+    States and actions are numbers into `states` and `actions`. An episode either `ended` at its
+    last decision, or was cut off: nothing is known of what came after.
+    """
+
+    states: Labels
+    actions: Labels
+    episode: Int[np.ndarray, " D"]
+    step: Int[np.ndarray, " D"]
+    state: Int[np.ndarray, " D"]
+    action: Int[np.ndarray, " D"]
+    successor: Int[np.ndarray, " D"]
+    """The next state, or -1 where it was not recorded."""
+    ended: Bool[np.ndarray, " D"]
+    row: np.ndarray
+    """Where each decision stands in its source, for messages."""
+    name: str = "The log"
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """The columns that were read, by role."""
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+    def __repr__(self) -> str:
+        return (
+            f"Log({self.episodes:,} episodes, {len(self):,} decisions, "
+            f"{len(self.states):,} states, {len(self.actions):,} actions)"
+        )
+
+    @property
+    def episodes(self) -> int:
+        return int(self.first.sum())
+
+    @property
+    def horizon(self) -> int:
+        """The length of the longest episode."""
+        return int(self.step.max()) + 1
+
+    @property
+    def first(self) -> Bool[np.ndarray, " D"]:
+        """Whether each decision is the first of its episode."""
+        return np.diff(self.episode, prepend=-1) != 0
+
+    def __getitem__(self, decisions: Bool[np.ndarray, " D"]) -> "Log":
+        arrays = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
+        return replace(self, **{name: x[decisions] for name, x in arrays.items()})
+
+    def relabelled(self, states: Labels, actions: Labels) -> "Log":
+        """The same decisions, numbered by labels that include this log's own."""
+
+        def renumber(own: Labels, new: Labels, kind: str) -> np.ndarray:
+            return np.array([*(new.number(label, kind) for label in own), EMPTY], np.int32)
+
+        state, action = (
+            renumber(self.states, states, "state"),
+            renumber(self.actions, actions, "action"),
+        )
+        return replace(
+            self,
+            states=states,
+            actions=actions,
+            state=state[self.state],
+            action=action[self.action],
+            successor=state[self.successor],
+        )
+
+    def counts(self, shape: tuple[int, int, int]) -> Int[np.ndarray, "H S A"]:
+        """The decisions at each step, state and action, in a table that has room for them."""
+        cells = np.ravel_multi_index((self.step, self.state, self.action), shape)
+        return np.bincount(cells, minlength=np.prod(shape)).astype(np.int32).reshape(shape)
+
+    def successors(self, end: int | None) -> Int[np.ndarray, " D"]:
+        """The next states, with the state `end`, if there is one, where episodes ended."""
+        return self.successor if end is None else np.where(self.ended, end, self.successor)
+
+    def trajectories(self, space: "Space | None" = None, end: int | None = None) -> "Trajectories":
+        """The episodes as padded arrays, for a `Task`.
+
+        Args:
+            space: the sizes. By default they are this log's, with an `end` added if needed.
+            end: the absorbing state in which episodes stay once they have ended.
+        """
+        from jaxail.core.space import Space
+        from jaxail.core.trajectories import Trajectories
+
+        if space is None:
+            end = len(self.states) if self.ended.any() else None
+            space = Space(self.horizon, len(self.states) + (end is not None), len(self.actions))
+        log, horizon = self[self.step < space.horizon], space.horizon
+        if log.episodes * horizon > MAX_CELLS:
+            raise InputError(
+                f"{log.episodes:,} episodes padded to {horizon:,} steps would take "
+                f"{log.episodes * horizon:,} entries, and the limit is {MAX_CELLS:,}. "
+                "Give a shorter horizon, or fewer episodes."
+            )
+        episode = np.cumsum(log.first) - 1
+        states = np.full((log.episodes, horizon + 1), EMPTY, np.int32)
+        actions = np.full((log.episodes, horizon), EMPTY, np.int32)
+        if end is not None:
+            ended = episode[log.ended]
+            states[ended] = end
+            actions[ended] = 0 if space.legal is None else np.asarray(space.legal)[end].argmax()
+        states[episode, log.step + 1] = log.successors(end)
+        states[episode, log.step], actions[episode, log.step] = log.state, log.action
+        return Trajectories.from_arrays(space, states, actions)
+
+
+def check_size(horizon: int, states: int, actions: int) -> None:
+    """Refuse a table that is too large, and say which of its sides to shorten."""
+    cells = horizon * states * actions
+    if cells <= MAX_CELLS:
+        return
+    if horizon > max(states, actions):
+        cure = "Give a shorter horizon, or check the episode column."
+    else:
+        kind = "state" if states > actions else "action"
+        cure = (
+            f"If the {kind} is a raw measurement or an id, round it or group it into a few ranges "
+            "(pandas.qcut does that). A shorter horizon helps too."
+        )
+    raise InputError(
+        f"A policy for {horizon:,} steps, {states:,} states and {actions:,} actions has {cells:,} "
+        f"entries ({cells * 4 / 2**30:,.1f} GiB a copy), and the limit is {MAX_CELLS:,}. {cure}"
+    )

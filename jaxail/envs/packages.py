@@ -1,0 +1,63 @@
+"""Models that other packages publish: ICU-Sepsis and the tabular tasks of seals."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxail.core import checks
+from jaxail.core.mdp import MDP
+from jaxail.envs import gym
+from jaxail.errors import InputError
+
+
+def icu_sepsis(horizon: int = 50, admissible: bool = False) -> MDP:
+    """Sepsis treatment, estimated from clinical records, with the clinicians as the expert.
+
+    Survival earns 1. Death (state 713) and survival (714) lead on to 715, which absorbs.
+
+    Args:
+        admissible: allow only the actions that the records show often enough, and rescale the
+            clinicians' policy to them. Otherwise, any other action acts as their average.
+    """
+    checks.flag("admissible", admissible)
+    base = gym.make("icu_sepsis:Sepsis/ICU-Sepsis-v2").unwrapped
+    transitions, start = base.dynamics["tx_mat"], base.dynamics["d_0"]
+    rewards = np.einsum("sat,sat->sa", transitions, base.dynamics["r_mat"])
+    legal = np.full(rewards.shape, not admissible)
+    for state, actions in enumerate(base.dynamics["admissible_actions"]):
+        legal[state, actions] = True
+    expert = base.expert_policy * legal
+    expert = np.where(expert.any(-1, keepdims=True), expert, legal)  # The final states have none.
+    checks.number("horizon", horizon, low=1, whole=True)
+    expert = np.broadcast_to(expert / expert.sum(-1, keepdims=True), (horizon, *expert.shape))
+    return MDP.from_arrays(
+        transitions, rewards, start, horizon, legal=legal if admissible else None, expert=expert
+    )
+
+
+def from_seals(env: Any, horizon: int | None = None, **options: Any) -> MDP:
+    """Import a tabular seals environment. A state that ends the episode absorbs and earns nothing.
+
+    Args:
+        env: an environment, or a name such as "seals/CliffWorld7x4-v0".
+        horizon: H. The default is the environment's own, or else its time limit.
+        options: passed to `gymnasium.make` with the name.
+    """
+    env = gym.make(f"seals:{env}" if isinstance(env, str) and ":" not in env else env, **options)
+    base = env.unwrapped
+    if not hasattr(base, "transition_matrix"):
+        raise InputError(
+            f"{type(base).__name__} is not tabular: it has no `transition_matrix`. "
+            "Step it with jaxail.envs.stepped."
+        )
+    if changing := {type(w).__name__ for w in gym.layers(env)} - gym._FAITHFUL_WRAPPERS:
+        raise InputError(f"The model does not show {min(changing)}. Pass env.unwrapped.")
+    transitions, given = np.array(base.transition_matrix), np.asarray(base.reward_matrix)
+    if given.ndim == 3:
+        given = np.einsum("sat,sat->sa", transitions, given)
+    rewards = np.broadcast_to(given.reshape(len(given), -1), transitions.shape[:2]).copy()
+    for state in range(len(transitions)):
+        if base.terminal(state, 0):
+            transitions[state], rewards[state] = np.arange(len(transitions)) == state, 0
+    horizon = gym.horizon_of(env, base.horizon if horizon is None else horizon)
+    return MDP.from_arrays(transitions, rewards, base.initial_state_dist, horizon)
