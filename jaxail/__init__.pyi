@@ -20,6 +20,7 @@ from .experiment.grid import grid as grid
 from .experiment.results import Results as Results
 from .experiment.sweep import load as load
 from .experiment.sweep import sweep as sweep
+from .experiment.team import distribute as distribute
 from .learners import linear as linear
 from .learners.base import IterativeLearner as IterativeLearner
 from .learners.base import Learner as Learner

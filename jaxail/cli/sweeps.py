@@ -10,31 +10,53 @@ if TYPE_CHECKING:
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the results.")]
 Seeds = Annotated[int | None, typer.Option(metavar="N", help="Run N seeds, not the file's number.")]
+Coordinator = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Where several processes meet.")
+]
+Processes = Annotated[int | None, typer.Option(metavar="N", help="How many meet there.")]
+Process = Annotated[int | None, typer.Option(metavar="I", help="Which one this is, from 0.")]
+Slurm = Annotated[bool, typer.Option("--slurm", help="Take those three from Slurm.")]
 
 
 def reproduce(
     study: Annotated[str, typer.Argument(help="One of the studies in `jaxail list`.")],
     out: Out,
     seeds: Seeds = None,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process: Process = None,
+    slurm: Slurm = False,
 ) -> None:
     """Run a packaged study."""
     from jaxail.experiment import catalogue
 
-    sweep(catalogue.study(study), out, seeds)
+    sweep(catalogue.study(study), out, seeds, coordinator, processes, process, slurm)
 
 
 def sweep(
     file: Annotated[Path, typer.Argument(help="A sweep file, in TOML.")],
     out: Out,
     seeds: Seeds = None,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process: Process = None,
+    slurm: Slurm = False,
 ) -> None:
     """Run a sweep file. Run it again to resume."""
+    import jax
+
     from jaxail.core.runtime import configure
     from jaxail.experiment.spec import Spec
     from jaxail.experiment.sweep import run_spec
+    from jaxail.experiment.team import distribute
 
+    spec = Spec.read(file, seeds)
     configure()
-    results = run_spec(Spec.read(file, seeds), out)
+    if slurm or (coordinator, processes, process) != (None, None, None):
+        distribute(coordinator, processes, process)
+    results = run_spec(spec, out)
+    if jax.process_index():
+        return
     _print_summary(results)
     if results.view.get("slope"):
         print(f"\nLog-log slope\n{results.slope().to_string(index=False, float_format='%.3f')}\n")

@@ -13,7 +13,7 @@ import numpy as np
 
 from jaxail.core import checks
 from jaxail.core.mdp import MDP
-from jaxail.errors import InputError, located
+from jaxail.errors import InputError, check_names, located
 from jaxail.experiment import catalogue
 from jaxail.experiment.batching import signature
 from jaxail.experiment.grid import Grid, check_options, combinations, parameters
@@ -96,7 +96,15 @@ def expand(spec: Spec) -> list[Point]:
                     shared, size = None if draw_mdp else mdp, recipe.instance_bytes(mdp)
                     number = len(points) - first
                     points.append(Point(label, number, rows, shared, recipe, attempt, size))
+    _check_plot(spec, points)
     return points
+
+
+def _check_plot(spec: Spec, points: list[Point]) -> None:
+    axes = dict.fromkeys(name for point in points for name in point.rows[0])
+    with located("[plot]"):
+        check_names("metric", [spec.plot.get("metric", "gap")], COLUMNS)
+        check_names("axis", [spec.plot.get("x", "demos")], axes)
 
 
 def group(points: list[Point]) -> list[Job]:

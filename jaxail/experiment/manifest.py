@@ -61,6 +61,14 @@ def seeds_of(manifest: Manifest) -> Sequence[int]:
     return range(seeds) if isinstance(seeds, int) else seeds
 
 
+def identity(manifest: Manifest | None) -> str:
+    """A digest that is equal for the same sweep, whichever machine describes it."""
+    if manifest is None:
+        return ""
+    learners = {label: (x["spec"], x["code"]) for label, x in manifest["learners"].items()}
+    return _digest([json.dumps([learners, *(manifest[k] for k in ("env", "shared", "seeds"))])])
+
+
 def extend(old: Manifest, new: Manifest) -> Manifest:
     """`new`, if it is `old` with at most more seeds and more learners."""
 

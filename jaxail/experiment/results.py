@@ -51,6 +51,7 @@ class Results:
             [pd.DataFrame(block.columns).assign(learner=block.label) for block in blocks]
         )
         runs = runs.rename(columns={"point": "_point"}).sort_values("seed", kind="stable")
+        runs = runs.drop_duplicates(["learner", "_point", "seed"])
         table = grid.merge(runs, on=["learner", "_point"]).astype({"learner": str})
         table["status"] = table["status"].map({int(s): s.name.lower() for s in Status})
         scores = [name for name in COLUMNS if name in table]

@@ -2,7 +2,7 @@
 
 import collections
 import heapq
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -27,8 +27,16 @@ class Block:
     label: str
     columns: dict[str, np.ndarray]
 
-    def __len__(self) -> int:
-        return len(self.columns["seed"])
+
+def merge(blocks: Iterable[Block]) -> list[Block]:
+    """Join the blocks that have the same learner and columns."""
+    groups: dict[tuple[str, ...], list[Block]] = {}
+    for block in blocks:
+        groups.setdefault((block.label, *block.columns), []).append(block)
+    return [
+        Block(label, {name: np.concatenate([b.columns[name] for b in group]) for name in names})
+        for (label, *names), group in groups.items()
+    ]
 
 
 @dataclass(frozen=True)

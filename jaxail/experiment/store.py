@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxail.errors import InputError
 from jaxail.experiment.manifest import FORMAT, Manifest
-from jaxail.experiment.runner import Block
+from jaxail.experiment.runner import Block, merge
 from jaxail.files import replacing
 
 OUTPUTS = ("results.csv", "summary.csv", "slopes.csv", "figure.png", "figure.pdf")
@@ -22,6 +22,8 @@ class Store:
     def __init__(self, folder: Path):
         self.folder = folder
         self._manifest, self._blocks = folder / "manifest.json", folder / "blocks"
+        self._read: set[Path] = set()
+        self._merged: list[Block] = []
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -68,19 +70,26 @@ class Store:
         with replacing(self._manifest) as file:
             file.write(json.dumps(manifest, indent=1).encode())
 
-    def blocks(self) -> Iterator[Block]:
-        for path in sorted(self._blocks.glob("*.npz")):
-            try:
-                with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-                    columns = dict(archive)
-                yield Block(str(columns.pop("learner")), columns)
-            except (ValueError, KeyError, zipfile.BadZipFile):
-                raise InputError(
-                    f"{path} is damaged. Delete it, and the sweep will run it again."
-                ) from None
+    def blocks(self) -> list[Block]:
+        """All stored runs. Each file is read once."""
+        if new := set(self._blocks.glob("*.npz")) - self._read:
+            self._merged = merge([*self._merged, *map(_read_block, sorted(new))])
+            self._read |= new
+        return self._merged
 
     def add(self, blocks: Iterable[Block]) -> None:
         self._blocks.mkdir(exist_ok=True)
         for block in blocks:
             with replacing(self._blocks / f"{uuid.uuid4().hex}.npz") as file:
                 np.savez(file, allow_pickle=False, learner=block.label, **block.columns)
+
+
+def _read_block(path: Path) -> Block:
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            columns = dict(archive)
+        return Block(str(columns.pop("learner")), columns)
+    except (ValueError, KeyError, zipfile.BadZipFile):
+        raise InputError(
+            f"{path} is damaged. Delete it, and the sweep will run it again."
+        ) from None

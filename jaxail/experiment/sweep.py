@@ -15,11 +15,12 @@ from tqdm import tqdm
 from jaxail.errors import InputError, located
 from jaxail.experiment import jobs
 from jaxail.experiment.batching import Layout
-from jaxail.experiment.manifest import Manifest, describe, extend
+from jaxail.experiment.manifest import Manifest, describe, extend, identity
 from jaxail.experiment.results import Results
-from jaxail.experiment.runner import Block, Work, execute
+from jaxail.experiment.runner import Block, Work, execute, merge
 from jaxail.experiment.spec import OFFLINE_NOISE, Spec
 from jaxail.experiment.store import Store
+from jaxail.experiment.team import Team
 
 _BLOCK_SECONDS = 0.5
 
@@ -60,30 +61,36 @@ def sweep(
 def run_spec(spec: Spec, out: str | PathLike[str] | None, progress: bool | None = None) -> Results:
     points = jobs.expand(spec)
     store = None if out is None else Store(Path(out))
-    with store.locked() if store else contextlib.nullcontext():
-        stored = store.manifest() if store else None
-        seeds = np.asarray(spec.seeds, np.int32)
-        works = [
-            Work.create(job, seeds, _layout(job, len(seeds), stored)) for job in jobs.group(points)
-        ]
+    team = Team(store.folder if store else None)
+    leads = team.index == 0
+    with store.locked() if store and leads else contextlib.nullcontext(), team.present():
+        stored, seeds = store.manifest() if store else None, np.asarray(spec.seeds, np.int32)
+        works = [Work.create(j, seeds, _layout(j, len(seeds), stored)) for j in jobs.group(points)]
         works = [work.fitted() for work in works]
-        manifest, blocks = describe(spec, points, works), []
-        if store:
-            with located(str(out)):
-                manifest = extend(stored, manifest) if stored else manifest
-            blocks = _merge(store.blocks())
+        manifest = describe(spec, points, works)
+        if store is None:
+            return Results.assemble(manifest, _record(execute(works), team, None, progress))
+
+        with located(str(out)):
+            manifest = extend(stored, manifest) if stored else manifest
+        team.sweep = identity(manifest)
+        if leads:
             store.write_manifest(manifest)
-        blocks += _record(execute([_undone(work, blocks) for work in works]), store, progress)
-        results = Results.assemble(manifest, blocks)
-        if store:
+        team.wait(lambda: identity(store.manifest()) == team.sweep)
+        done = store.blocks()
+        shares = [work.only(slice(team.index, None, team.size)) for work in works]
+        _record(execute([_undone(share, done) for share in shares]), team, store, progress)
+        team.wait(lambda: not any(len(_undone(work, store.blocks()).seeds) for work in works))
+        results = Results.assemble(manifest, store.blocks())
+        if leads:
             results.save(store.folder)
-    return results
+        return results
 
 
 def load(folder: str | PathLike[str]) -> Results:
     """The results stored in a sweep's folder, even if the sweep is not finished."""
     store = Store(Path(folder))
-    manifest, blocks = store.manifest(), list(store.blocks())
+    manifest, blocks = store.manifest(), store.blocks()
     if manifest is None or not blocks:
         raise InputError(f"{folder} holds no results. Give the folder that a sweep wrote to.")
     return Results.assemble(manifest, blocks)
@@ -111,26 +118,15 @@ def _undone(work: Work, blocks: list[Block]) -> Work:
     return work
 
 
-def _merge(blocks: Iterable[Block]) -> list[Block]:
-    """Join the blocks that have the same learner and columns."""
-    groups: dict[tuple[str, ...], list[Block]] = {}
-    for block in blocks:
-        groups.setdefault((block.label, *block.columns), []).append(block)
-    return [
-        Block(label, {name: np.concatenate([b.columns[name] for b in group]) for name in names})
-        for (label, *names), group in groups.items()
-    ]
-
-
 def _record(
-    batches: Iterator[tuple[Block, float]], store: Store | None, progress: bool | None
+    batches: Iterator[tuple[Block, float]], team: Team, store: Store | None, progress: bool | None
 ) -> list[Block]:
     """Gather batches into blocks, store them as they come, and show the time left."""
     blocks: list[Block] = []
     waiting: list[Block] = []
 
     def flush() -> None:
-        merged = _merge(waiting)
+        merged = merge(waiting)
         waiting.clear()
         blocks.extend(merged)
         if store:
@@ -146,6 +142,7 @@ def _record(
                 bar.update(int(1000 * share) - bar.n)
                 if time.monotonic() > flushed + _BLOCK_SECONDS:
                     flush()
+                    team.check()
                     flushed = time.monotonic()
         finally:
             flush()
