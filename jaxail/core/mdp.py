@@ -9,6 +9,7 @@ from scipy import sparse
 from jaxail.core import checks
 from jaxail.core.abstraction import Abstraction
 from jaxail.core.dynamics import Dynamics
+from jaxail.core.features import Features
 from jaxail.core.numerics import real
 from jaxail.core.simulator import ModelSimulator, Simulator
 from jaxail.core.space import Space
@@ -40,6 +41,8 @@ class MDP(Model):
     """The policy that sweeps imitate. None means the optimal one."""
     abstraction: Abstraction | None = None
     """Classes of equivalent states, for the learners that ask for them."""
+    features: Features | None = None
+    """φ and ψ, which the linear learners are given and by which sweeps measure distance."""
 
     @classmethod
     def from_arrays(
@@ -51,6 +54,7 @@ class MDP(Model):
         *,
         legal: Any = None,
         expert: Any = None,
+        features: Features | None = None,
         storage: Storage = "auto",
     ) -> "MDP":
         """Check the arrays and build an MDP from them.
@@ -62,6 +66,7 @@ class MDP(Model):
             horizon: H. It may be left out if the transitions or rewards have a step axis.
             legal: [S,A], true where an action may be taken.
             expert: [H,S,A], the policy to imitate in sweeps in place of the optimal one.
+            features: φ and ψ for the linear learners, which otherwise use one-hot features.
             storage: fixes the form of the kernel, for instance to stack several MDPs.
         """
         if not sparse.issparse(transitions):
@@ -80,13 +85,25 @@ class MDP(Model):
             )
         initial = checks.shaped("initial", initial, {"[S]": (states,)})
         checks.distributions("initial", initial, ["state"])
+        if features is not None:
+            features.check(space)
         return cls(
             space,
             store(transitions, storage),
             real(initial / initial.sum()),
             real(space.check_rewards(rewards)),
             None if expert is None else real(space.check_policy(expert, "expert")),
+            features=features,
         )
+
+    @property
+    def truth(self) -> "MDP":
+        """The MDP in which policies are scored: this one, unless its states are real."""
+        return self
+
+    def lift(self, policy: Float[Array, "H S A"]) -> Float[Array, "H _ A"]:
+        """A policy as a table over the states of `truth`."""
+        return policy
 
     def model(self) -> Model:
         """The part of this MDP that may be handed to a learner as known."""

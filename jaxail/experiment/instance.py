@@ -45,6 +45,7 @@ class Instance(eqx.Module):
     offline: Trajectories | None
     expert_occupancy: Float[Array, "H S A"]
     uniform_occupancy: Float[Array, "H S A"]
+    """Both are over the states of `mdp.truth`."""
     learner_key: PRNGKeyArray
 
 
@@ -58,11 +59,12 @@ def prepare(shared: MDP | None, recipe: Recipe, seed: Int[Array, ""]) -> Instanc
         return (1 - real(noise)) * policy + real(noise) * uniform
 
     expert = blur(optimise(mdp, mdp.rewards)[1] if mdp.expert is None else mdp.expert, recipe.noise)
-    occupancy = demos = forward(mdp, expert)
+    demos = forward(mdp, expert)
     if isinstance(recipe.demos, int):
         demos = demonstrate(mdp, expert, recipe.demos, stream(seed, "demos"))
     offline = None
     if recipe.offline:
         behaviour = blur(expert, recipe.offline_noise)
         offline = demonstrate(mdp, behaviour, recipe.offline, stream(seed, "offline"))
-    return Instance(own, demos, offline, occupancy, forward(mdp, uniform), stream(seed, "learner"))
+    occupancies = (forward(mdp.truth, mdp.lift(policy)) for policy in (expert, uniform))
+    return Instance(own, demos, offline, *occupancies, stream(seed, "learner"))

@@ -1,5 +1,7 @@
 """One run: hand the learner its task, then score its answer against the truth."""
 
+import functools
+
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
@@ -24,6 +26,12 @@ COLUMNS = (
     "relative_gap",
     "mean_gap",
     "occupancy_l1",
+    "distance",
+    "relative_distance",
+    "mixture_distance",
+    "relative_mixture_distance",
+    "uniform_distance",
+    "regret",
     "estimation_error",
     "certificate",
     "expert_model_error",
@@ -51,15 +59,16 @@ def run(shared: MDP | None, attempt: Attempt, instance: Instance) -> dict[str, A
         offline=instance.offline,
         model=mdp.model() if learner.needs_model else None,
         abstraction=mdp.abstraction,
+        features=mdp.features,
         max_episodes=attempt.max_episodes,
     )
-    mixture = None
+    truth, mixture = mdp.truth, None
     if isinstance(learner, IterativeLearner):
         fit, total = learner.watch(
             task,
             instance.learner_key,
-            lambda total, iterate: total + forward(mdp, iterate),
-            jnp.zeros(mdp.space.shape),
+            lambda total, iterate: total + forward(truth, mdp.lift(iterate)),
+            jnp.zeros(truth.space.shape),
         )
         mixture = total / real(learner.steps(task))
     else:
@@ -68,9 +77,9 @@ def run(shared: MDP | None, attempt: Attempt, instance: Instance) -> dict[str, A
         raise InputError(f"fit returned a {type(fit).__name__}. Return jaxail.Fit(policy).")
 
     policy = real(checks.shaped("The fitted policy", fit.policy, {"[H,S,A]": mdp.space.shape}))
-    occupancy = forward(mdp, policy)
-    value, expert_value = _value(mdp, occupancy), _value(mdp, instance.expert_occupancy)
-    uniform_value = _value(mdp, instance.uniform_occupancy)
+    occupancy = forward(truth, mdp.lift(policy))
+    value, expert_value = _value(truth, occupancy), _value(truth, instance.expert_occupancy)
+    uniform_value = _value(truth, instance.uniform_occupancy)
     scores = {
         "episodes_used": jnp.asarray(fit.episodes_used, jnp.int32),
         "status": _status(mdp, task, fit, policy),
@@ -82,8 +91,20 @@ def run(shared: MDP | None, attempt: Attempt, instance: Instance) -> dict[str, A
         "occupancy_l1": l1(occupancy, instance.expert_occupancy),
     }
     if mixture is not None:
-        scores["mean_gap"] = expert_value - _value(mdp, mixture)
-    return scores | _account(mdp, instance.expert_occupancy, fit, occupancy)
+        scores["mean_gap"] = expert_value - _value(truth, mixture)
+    if truth.features is not None:
+        distance = functools.partial(truth.features.reward.distance, instance.expert_occupancy)
+        scores["uniform_distance"] = uniform = distance(instance.uniform_occupancy)
+        scores |= {"distance": (own := distance(occupancy)), "relative_distance": own / uniform}
+        if mixture is not None and isinstance(learner, IterativeLearner):
+            scores |= {
+                "mixture_distance": (mixed := distance(mixture)),
+                "relative_mixture_distance": mixed / uniform,
+                "regret": real(learner.steps(task)) * mixed,
+            }
+    if truth is mdp:  # A target on the nodes cannot be compared with a finer occupancy.
+        scores |= _account(mdp, instance.expert_occupancy, fit, occupancy)
+    return scores
 
 
 def _value(mdp: MDP, occupancy: Float[Array, "H S A"]) -> Float[Array, ""]:

@@ -9,8 +9,11 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxail.core import checks
 from jaxail.core.abstraction import Abstraction
+from jaxail.core.domains import Domain, Finite
+from jaxail.core.features import Features
 from jaxail.core.mdp import MDP, Model
-from jaxail.core.numerics import real
+from jaxail.core.numerics import contract, real
+from jaxail.core.paths import Paths, PathSimulator
 from jaxail.core.simulator import Simulator
 from jaxail.core.space import Space
 from jaxail.core.trajectories import Trajectories
@@ -21,7 +24,7 @@ MAX_STEPS = 2**30
 
 
 class Task(eqx.Module):
-    """Demonstrations and a budget of interaction. It never holds the true rewards.
+    """Demonstrations and a budget of interaction. Sweeps never put the true rewards in it.
 
     Args:
         demos: the expert's episodes, or its exact occupancy as an [H,S,A] array.
@@ -30,6 +33,9 @@ class Task(eqx.Module):
         offline: episodes of any other policy, which show the dynamics.
         model: transitions that are known, as from `mdp.model()`.
         abstraction: classes of equivalent states, for an `Abstracted` learner.
+        features: φ and ψ for the linear learners, as from `mdp.features`. The default is one-hot.
+        rewards: [S,A] or [H,S,A], for OGAP or PGAP to maximise in place of imitating. Then there
+            need be no demos.
         max_episodes: a bound on a traced `episodes`, which sizes the model of a large MDP.
     """
 
@@ -41,24 +47,31 @@ class Task(eqx.Module):
     offline: Trajectories | None
     model: Model | None
     abstraction: Abstraction | None
+    features: Features
+    rewards: Float[Array, "*H S A"] | None
     max_episodes: int | None = eqx.field(static=True)
 
     def __init__(
         self,
-        demos: Trajectories | Float[ArrayLike, "H S A"],
+        demos: Trajectories | Float[ArrayLike, "H S A"] | None = None,
         *,
         simulator: Simulator | None = None,
         episodes: Int[ArrayLike, ""] | None = None,
         offline: Trajectories | None = None,
         model: Model | None = None,
         abstraction: Abstraction | None = None,
+        features: Features | None = None,
+        rewards: Float[ArrayLike, "*H S A"] | None = None,
         max_episodes: int | None = None,
     ):
         if simulator is not None and not isinstance(simulator, Simulator):
             raise InputError(f"simulator is a {type(simulator).__name__}. Pass mdp.simulator().")
         if (simulator is None) != (episodes is None):
             raise InputError("A simulator and its budget go together: give simulator and episodes.")
-        self.demos, self.exact, space = _demonstrations(demos)
+        if demos is None and rewards is not None and (source := simulator or offline):
+            self.demos, self.exact, space = None, None, source.space
+        else:
+            self.demos, self.exact, space = _demonstrations(demos)
         if offline is not None:
             offline.check("offline")
         for name, given in {
@@ -70,6 +83,8 @@ class Task(eqx.Module):
         self.space, self.simulator, self.offline = space, simulator, offline
         self.model = model.model() if isinstance(model, MDP) else model
         self.abstraction = abstraction
+        self.features = _features(features, space, simulator, *self.logs())
+        self.rewards = None if rewards is None else real(space.check_rewards(rewards))
 
         budget: Any = 0 if episodes is None else episodes
         checks.number("episodes", budget, 0, max_episodes or MAX_STEPS // space.horizon, whole=True)
@@ -81,7 +96,8 @@ class Task(eqx.Module):
         """The demonstrations' frequencies, or the exact occupancy if that was given."""
         if self.demos is not None:
             return self.demos.frequencies()
-        assert self.exact is not None
+        if self.exact is None:
+            raise InputError("This learner imitates, and the task has no demos. Give it some.")
         return self.exact
 
     def logs(self) -> list[Trajectories]:
@@ -126,6 +142,19 @@ class Fit(eqx.Module):
     """At most this much distance to the target could still be gained in that model."""
     reward: Float[Array, "*H S A"] | None = None
     """A reward that explains the demonstrations, if the learner finds one."""
+    states: Domain | None = None
+    """The states at whose nodes the policy is tabulated, if the learner had features."""
+
+    def act(self, step: Int[ArrayLike, ""], state: ArrayLike) -> Float[Array, " A"]:
+        """The action probabilities at any state. Real states are interpolated between nodes."""
+        horizon, count, _ = self.policy.shape
+        states = self.states or Finite(count)
+        checks.number("step", step, 0, horizon - 1, whole=True)
+        if isinstance(states, Finite):
+            checks.number("state", state, 0, count - 1, whole=True)
+        point = checks.shaped("state", state, {"that of a state": states.points.shape[1:]})
+        checks.finite("state", point, ["coordinate"])
+        return contract("s,sa->a", states.spread(point), self.policy[step])
 
 
 def capacity(episodes: int) -> int:
@@ -144,6 +173,22 @@ def _demonstrations(demos: Any) -> tuple[Trajectories | None, Array | None, Spac
         )
     checks.distributions("The occupancy in demos", demos.reshape(len(demos), -1), ("step", "pair"))
     return None, real(demos), Space(*demos.shape)
+
+
+def _features(features: Any, space: Space, *sources: Simulator | Trajectories | None) -> Features:
+    if features is None:
+        return Features(space.states, space.actions)
+    if not isinstance(features, Features):
+        raise InputError(f"features is a {type(features).__name__}. Pass jaxail.linear.Features.")
+    features.check(space)
+    if features.continuous and not all(
+        isinstance(x, Paths | PathSimulator | None) for x in sources
+    ):
+        raise InputError(
+            "The features take real states or actions, but the episodes hold only node numbers. "
+            "Build them with features.episodes(states, actions), or play with a PathSimulator."
+        )
+    return features
 
 
 def _same_sizes(shown: Space, other: Space, name: str) -> Space:
