@@ -80,6 +80,8 @@ def fit(
         "Columns:",
         "; ".join(f"{role} = {', '.join(map(repr, names))}" for role, names in columns if names),
     )
+    for group in fitted.summary["lookalikes"]:
+        print(f"These labels look alike, and were kept apart: {group!a}")
     print(fitted)
     print(f"Wrote policy.csv, reward.csv, fit.json and report.html to {out}")
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from jaxail.errors import InputError
 
 Label = Any
 
+_DECIMAL = re.compile(r"[-+]?[0-9]+([.,][0-9]+)?([eE][-+]?[0-9]+)?")
 _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.0)?")
 
 
@@ -42,6 +44,14 @@ class Labels(tuple[Label, ...]):
         shown = [repr(label) for label in self[:6]]
         return ", ".join(shown if len(self) <= 6 else [*shown[:4], "...", repr(self[-1])])
 
+    def lookalikes(self) -> list[list[Label]]:
+        """The groups of words that differ only in letter case, width or a final full stop."""
+        groups: dict[str, list[Label]] = {}
+        for word in (label for label in self if isinstance(label, str)):
+            key = unicodedata.normalize("NFKC", word).casefold().rstrip(".")
+            groups.setdefault(key, []).append(word)
+        return [group for group in groups.values() if len(group) > 1]
+
     def column(self, numbers: np.ndarray) -> pd.Categorical:
         """The labels with these numbers, as a column of a table."""
         numeric = all(type(label) is int for label in self)
@@ -59,7 +69,7 @@ def plain(value: Any) -> Label:
         return tuple(map(plain, value))
     if isinstance(value, float) and math.isfinite(value):
         return int(value) if value.is_integer() else value
-    return value if isinstance(value, int) else str(value).strip()
+    return value if isinstance(value, int) else unicodedata.normalize("NFC", str(value).strip())
 
 
 def text(label: Label) -> str:
@@ -68,9 +78,10 @@ def text(label: Label) -> str:
 
 def typed(texts: Sequence[str], decimal_comma: bool) -> list[Label]:
     """A column's distinct texts as numbers if all of them are, and no spelling is lost by it."""
-    dotted = [word.replace(",", ".") for word in texts] if decimal_comma else texts
-    numbers = [_number(word) for word in dotted]
-    return list(texts) if None in numbers else numbers
+    if decimal_comma and all(map(_DECIMAL.fullmatch, texts)):
+        texts = [word.replace(",", ".") for word in texts]
+    numbers = [_number(word) for word in texts]
+    return list(map(plain, texts)) if None in numbers else numbers
 
 
 def _number(word: str) -> int | float | None:

@@ -217,8 +217,9 @@ def _present(
     summary = {
         "format": FORMAT,
         "jaxail": __version__,
-        "source": log.name,
+        "source": Path(log.name).name,
         "columns": log.columns,
+        "lookalikes": (log.states.lookalikes() + log.actions.lookalikes())[:10],
         "seed": method.seed,
         "learner": method.name,
         "episodes_used": run.episodes_used + checked.pop("episodes_used"),

@@ -92,7 +92,7 @@ def _choose(counts: Array, prior: Array) -> Float[Array, ""]:
 
 
 def _steps_agree(counts: Float[Array, "H S A"], uniform: Float[Array, "1 S A"]) -> Bool[Array, ""]:
-    """Whether decisions in a state agree across steps at least half as much as within one.
+    """Whether decisions in a state agree across steps at least a quarter as much as within one.
 
     Agreement counts from that of uniform play. Thin data has few repeats within a step, and until
     they show otherwise the expert is taken to be deterministic.
@@ -107,7 +107,7 @@ def _steps_agree(counts: Float[Array, "H S A"], uniform: Float[Array, "1 S A"]) 
 
     elsewhere, taken = counts.sum(0, keepdims=True) - counts, jnp.minimum(counts, 1)
     across = agreement(elsewhere, elsewhere.sum(-1, keepdims=True), 0)
-    return across >= agreement(counts - taken, counts.sum(-1, keepdims=True) - taken, 2) / 2
+    return across >= agreement(counts - taken, counts.sum(-1, keepdims=True) - taken, 2) / 4
 
 
 def decisions(task: Task) -> Float[Array, "H S A"]:
