@@ -41,10 +41,11 @@ class Column:
         else:
             codes, values = pd.factorize(cells)
         column = cls(name, codes.astype(np.int32), pd.Index(values, tupleize_cols=False))
-        if values.inferred_type != "string":
+        if column.values.inferred_type != "string":
             return column
         stripped = column.values.astype("str").str.strip()
-        return column.merged(stripped.where(stripped != ""))
+        cleaned = stripped.where(stripped != "")
+        return column if cleaned.equals(column.values) else column.merged(cleaned)
 
     def merged(self, values: pd.Index) -> "Column":
         """With other values in place of these. Equal ones merge, and missing ones are EMPTY."""
@@ -67,8 +68,8 @@ class Column:
         suspects = self.values.isin(_PLACEHOLDERS)
         if not suspects.any():
             return self
-        others = self.values[~suspects].astype("str").str.replace(",", ".")
-        among_numbers = bool(pd.notna(pd.to_numeric(others, errors="coerce")).all())
+        others = self.values[~suspects].astype("str")
+        among_numbers = not pd.Index(_as_numbers(others, True)).hasnans
         # "None" and "-" are also how people write a dose of nothing.
         empty = suspects & among_numbers & ~self.values.isin(["None", "-"])
         if last is not None and not last.all():

@@ -63,6 +63,10 @@ def from_sequences(episodes: Iterable[Any]) -> pd.DataFrame:
                 f"Episode {number} has {len(visited)} states and {len(taken)} actions. "
                 "Give a state for each action, and the final state if you have it."
             )
+        if any(gaps := [action is None for action in taken[: len(visited) - 1]]):
+            raise InputError(
+                f"Episode {number} has no action at step {gaps.index(True)}. Give one."
+            )
         states += visited
         actions += taken + [None] * (len(visited) - len(taken))
         lengths.append(len(visited))

@@ -54,8 +54,7 @@ class Labels(tuple[Label, ...]):
 
     def column(self, numbers: np.ndarray) -> pd.Categorical:
         """The labels with these numbers, as a column of a table."""
-        numeric = all(type(label) is int for label in self)
-        shown = pd.Index(self if numeric else [_cell(label) for label in self], dtype=object)
+        shown = pd.Index([text(x) if isinstance(x, tuple) else x for x in self], dtype=object)
         return pd.Categorical.from_codes(numbers, shown)  # pyright: ignore[reportArgumentType]
 
 
@@ -92,10 +91,6 @@ def _number(word: str) -> int | float | None:
     except ValueError:
         return None
     return value if math.isfinite(value) and repr(value) == word else None
-
-
-def _cell(label: Label) -> Any:
-    return label if isinstance(label, int | float) else text(label)
 
 
 def _natural(label: Label) -> tuple[Any, ...]:

@@ -12,7 +12,7 @@ from jaxail.data import episodes
 from jaxail.data.columns import EMPTY, Column, combine, flags, labelled, times
 from jaxail.data.labels import Labels
 from jaxail.data.log import Log, check_size
-from jaxail.data.tables import Table, is_usual, option, read_table
+from jaxail.data.tables import NO_ROWS, Table, is_usual, option, read_table
 from jaxail.errors import InputError, located
 
 Names = str | Sequence[str] | None
@@ -62,7 +62,13 @@ def read(
         if next_state is None and not is_usual("state", table.roles["state"]):
             # A next state that was found unaided belongs to another column than those named.
             table.roles.pop("next_state", None)
-        return replace(_assemble(table, horizon), name=name)
+        log = _assemble(table, horizon)
+        if episode is None and log.horizon == 1 and table.roles.get("episode") in (["id"], ["ID"]):
+            raise InputError(
+                "No id occurs twice, so that column may number rows and not episodes. "
+                f"Name the episode's column with {option('episode')}."
+            )
+        return replace(log, name=name)
 
 
 def filled_rows(table: Table) -> tuple[Table, Columns]:
@@ -70,7 +76,7 @@ def filled_rows(table: Table) -> tuple[Table, Columns]:
     every = {name: Column.of(table, name) for name in table.cells}
     filled = np.logical_or.reduce([column.codes != EMPTY for column in every.values()])
     if not filled.any():
-        raise InputError("It has no rows of data. Give at least one.")
+        raise InputError(NO_ROWS)
     columns = {role: [every[n].rows(filled) for n in names] for role, names in table.roles.items()}
     return replace(table, cells=table.cells[filled]), columns
 
@@ -148,7 +154,7 @@ def _endings(table: Table, columns: Columns) -> tuple[np.ndarray, np.ndarray]:
     )
     # Gym's old `done` is also true at a time limit.
     vague = "done" in "".join(table.roles.get("terminated", [])).lower()
-    return ends | cuts, ends & ~cuts if vague else ends
+    return np.logical_or(ends, cuts), ends & ~cuts if vague else ends
 
 
 def _episodes(table: Table, columns: Columns, stops: np.ndarray) -> np.ndarray:
@@ -183,7 +189,7 @@ def _order(table: Table, steps: list[Column], episode: np.ndarray) -> np.ndarray
     if steps:
         twins = np.flatnonzero(np.diff(key[order]) == 0)
         if len(twins):
-            earlier, later = order[twins[0]], order[twins[0] + 1]
+            earlier, later = order[twins[0] :][:2].tolist()
             raise InputError(
                 f"Row {table.cells.index[later]} repeats the episode and step of row "
                 f"{table.cells.index[earlier]}: both have {steps[0].at(later)}. Remove one, or "

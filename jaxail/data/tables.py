@@ -38,6 +38,8 @@ USUAL_NAMES = {
     "truncated": ("truncated truncations timeout timeouts",),
 }
 
+NO_ROWS = "It has no rows of data. Give at least one."
+
 _TITLE_LINES = 100
 
 
@@ -103,6 +105,8 @@ def _read_csv(path: Path, select: Callable[..., Any], encoding: str | None) -> T
     top, delimiter, header = _find_header(lines[:_TITLE_LINES], select)
     roles, unused, wanted = select(header)
 
+    if not lines[top + 1 :]:
+        raise InputError(NO_ROWS)
     dropped = []
 
     def misshapen(row: Any) -> str:
@@ -127,7 +131,7 @@ def _read_csv(path: Path, select: Callable[..., Any], encoding: str | None) -> T
             ),
             arrow_csv.ConvertOptions(
                 include_columns=places,
-                column_types=dict.fromkeys(places, pa.dictionary(pa.int32(), pa.string())),
+                column_types=dict.fromkeys(places, pa.large_string()),
             ),
         )
     except pa.ArrowInvalid as error:
@@ -148,7 +152,10 @@ def _read_csv(path: Path, select: Callable[..., Any], encoding: str | None) -> T
 
 def _find_header(lines: list[str], select: Callable[..., Any]) -> tuple[int, str, list[str]]:
     """The first line that names the needed columns, its delimiter, and its names."""
-    complaint, widest = InputError("It has no header. Name the columns in the first row."), 1
+    complaint, widest = (
+        InputError("It has no header. Save it as CSV, with the columns' names on top."),
+        1,
+    )
     for top, line in enumerate(lines):
         try:
             delimiter = csv.Sniffer().sniff(line[:2000], delimiters=",;\t|").delimiter

@@ -71,7 +71,7 @@ def check_model(
 
     value, q = jax.jit(scans.follow)(mdp, mdp.rewards, real(table))
     steps = pd.DataFrame(rows[rows["state"] != _START])
-    returns = steps.groupby("episode")["reward"].sum().to_numpy()
+    returns = np.bincount(steps["episode"], steps["reward"])
     problems = [*_transitions(rows), *_rewards(mdp, steps), *_endings(np.asarray(q), steps)]
     error = returns.std(ddof=1) / np.sqrt(episodes)
     return ModelCheck(problems, len(steps), float(value), float(returns.mean()), float(error))
@@ -140,7 +140,7 @@ def _transitions(rows: pd.DataFrame) -> list[str]:
     # A Dirichlet prior around the model is the rival. Its Bayes factor has mean 1 if the model is
     # right, however few visits a pair has, so by Markov's inequality a large one is rare.
     edges = rows.groupby([*_PAIR, "successor"])["chance"].agg(["size", "first"])
-    count, chance = edges["size"].to_numpy(), edges["first"].to_numpy()
+    count, chance = np.asarray(edges["size"]), np.asarray(edges["first"])
     pair, pairs = edges.index.droplevel("successor").factorize()
     terms = _log_rising(_STRENGTHS * chance, count) - count * np.log(chance)
     factors = np.stack([np.bincount(pair, row) for row in terms])

@@ -89,8 +89,8 @@ def fit(
     )
     with located("The legal actions"):
         mask = None if legal is None else Pairs.read(legal, log, encoding)
-    horizon = world.simulator.space.horizon if world else horizon or log.horizon
-    problem = Problem.create(log, others, world, mask, horizon)
+    steps = world.simulator.space.horizon if world else horizon or log.horizon
+    problem = Problem.create(log, others, world, mask, steps)
     if len(problem.log) < 2:
         raise InputError(f"{log.name} has one decision, so none can be held out. Give more.")
     with located("The features"):
@@ -153,7 +153,10 @@ class _Method:
                 found = self.learner.fit(
                     problem.task(shown, model, budget), jax.random.key(self.seed)
                 )
-                policy, used = problem.space.check_policy(found.policy), int(found.episodes_used)
+                policy, used = (
+                    problem.space.check_policy(found.policy),
+                    np.asarray(found.episodes_used).item(),
+                )
             if problem.world and problem.world.model is None and found.model is not None:
                 model = Model(problem.space, found.model.dynamics, model.initial)
         explanation = self.irl.explain(model, counts)

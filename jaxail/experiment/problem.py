@@ -90,7 +90,7 @@ class Problem:
         needed = self.legal & (np.arange(len(states)) != self.end)[:, None]
         if callable(given):
             pairs = [(states[s], actions[a]) for s, a in np.argwhere(needed)]
-            rows = [given(*pair) for pair in pairs]
+            rows: list[Any] = [given(*pair) for pair in pairs]
             names = list(rows[0]) if isinstance(rows[0], Mapping) else range(np.size(rows[0]))
             rows = [[row[n] for n in names] if isinstance(row, Mapping) else row for row in rows]
             values = np.zeros((*needed.shape, len(names)))
@@ -108,14 +108,24 @@ class Problem:
         """The environment's model, or one counted from the other logs and the decisions `shown`."""
         if self.world is not None and self.world.model is not None:
             return Model(self.space, self.world.model.dynamics, self.world.model.initial)
-        log, ends = self.log, [] if self.end is None else [[[self.end], [0], [self.end]]]
-        # Transitions are counted as episodes of one step, since whole ones would need padding.
-        moves = [[log.state, log.action, np.where(shown, log.successors(self.end), MISSING)]]
-        moves += [[other.state, other.action, other.successors(self.end)] for other in self.others]
-        flat = np.concatenate(moves + ends, axis=1, dtype=np.int32)
-        flat = np.pad(flat, ((0, 0), (0, -flat.shape[1] % _CHUNK)), constant_values=MISSING)
+        log, moves = self.log, self._moves(shown)
+        moves = np.pad(moves, ((0, 0), (0, -moves.shape[1] % _CHUNK)), constant_values=MISSING)
         starts = np.bincount(log.state[shown & (log.step == 0)], minlength=self.space.states)
-        return _count(self.space, flat.T.reshape(-1, _CHUNK, 3), starts.astype(np.int32))
+        return _count(self.space, moves.T.reshape(-1, _CHUNK, 3), starts.astype(np.int32))
+
+    def tried(self, shown: Bool[np.ndarray, " D"]) -> Int[np.ndarray, "S A"]:
+        """How many of each pair's transitions such a counted model rests on."""
+        (state, action, successor), (_, states, actions) = self._moves(shown), self.space.shape
+        pairs = (state * actions + action)[successor != MISSING]
+        return np.bincount(pairs, minlength=states * actions).reshape(states, actions)
+
+    def _moves(self, shown: Bool[np.ndarray, " D"]) -> Int[np.ndarray, "3 M"]:
+        """States, actions and successors. Those not `shown` keep their place, so shapes stay."""
+        log, end = self.log, self.end
+        moves = [[log.state, log.action, np.where(shown, log.successors(end), MISSING)]]
+        moves += [[other.state, other.action, other.successors(end)] for other in self.others]
+        moves += [] if end is None else [[[end], [0], [end]]]
+        return np.concatenate(moves, axis=1, dtype=np.int32)
 
     def task(self, shown: Bool[np.ndarray, " D"], model: Model, episodes: int) -> Task:
         """A learner's task. Episodes are cut off where they stop being `shown`, so shapes stay."""
@@ -145,6 +155,8 @@ class Problem:
 
 @jax.jit
 def _count(space: Space, moves: Int[Array, "chunks N 3"], starts: Int[Array, " S"]) -> Model:
+    """Count transitions as episodes of one step, since whole episodes would need padding."""
+
     def add(counts: Counts, chunk: Array) -> tuple[Counts, None]:
         return counts.add(Trajectories(space, chunk[:, ::2], chunk[:, 1:2])), None
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxail.core.mdp import Model
-from jaxail.core.planning import occupancy
+from jaxail.core.numerics import normalise, real
+from jaxail.core.scans import forward
 from jaxail.data.log import Log
 from jaxail.experiment.problem import Problem
 
@@ -43,14 +46,15 @@ class HeldOut:
         kept = 1 - np.maximum(lost, 0) / np.maximum(going - ending, 1)
         begun = np.cumsum(np.bincount(self.log.step[self.log.first], minlength=horizon))
         self.watched = begun * np.append(1, np.cumprod(kept)[:-1])
+        self.tried = None if problem.world else problem.tried(~held)
         final = np.setdiff1d(whole.successor[whole.ended], whole.state)
         self.over = [*final[final >= 0], *([] if problem.end is None else [problem.end])]
 
     def score(self, policy: Float[Array, "H S A"]) -> dict[str, float]:
         """Means over the decisions."""
         chances = np.asarray(policy)[self.log.step, self.log.state, self.log.action]
-        pairs = np.asarray(occupancy(self.model, policy))
-        expected = np.einsum("h,hsa->sa", self.watched, pairs)
+        states = _states(self.model, policy, self.tried)
+        expected = np.einsum("h,hs,hsa->sa", self.watched, states, policy)
         expected[self.over] = 0
         with np.errstate(divide="ignore"):
             return {
@@ -58,3 +62,19 @@ class HeldOut:
                 "ruled_out": float((chances == 0).mean()),
                 "occupancy_distance": float(np.abs(expected - self.visits).sum() / len(self.log)),
             }
+
+
+@jax.jit
+def _states(
+    model: Model, policy: Float[Array, "H S A"], tried: Int[Array, "S A"] | None
+) -> Float[Array, "H S"]:
+    """The occupancy of states, where an action never `tried` has its state's average effect.
+
+    A counted model sends such an action anywhere at random, and so hardly ever to the end. That
+    would make the policies that stray from the data look worse than they are.
+    """
+    if tried is not None:
+        weights = real(tried)[None]
+        untried = jnp.where(weights > 0, 0, policy)
+        policy += untried.sum(-1, keepdims=True) * normalise(weights, 1 / tried.shape[1]) - untried
+    return forward(model, policy).sum(-1)

@@ -38,7 +38,7 @@ class Anchored(Learner):
         seen = target.sum(-1) > 0
         fixed = seen | (clones.pooled & seen.any(0, keepdims=True))
         matcher = RegretMatching(self.tol, self.iterations)
-        found = matcher.match(model, target, Anchors(clones.acting, fixed))
+        found = matcher.match_anchored(model, target, Anchors(clones.acting, fixed))
         return Fit(found.policy, episodes_used, target=target, model=model)
 
 

@@ -70,7 +70,8 @@ class MCEIRL(Learner):
         features: [S,A,K]. The reward is linear in them. Without them, each pair has its own.
         ridge: the precision of a normal prior on each reward, or on the weight of each feature
             scaled to unit spread. It keeps rewards finite when the expert is deterministic.
-        tol: stop once about this much log-likelihood per decision is left to gain.
+        tol: stop once half the squared gradient of the scaled loss is below this. That is about
+            the log-likelihood per decision that is left to gain.
         iterations: or after this many steps of L-BFGS.
     """
 
@@ -156,7 +157,7 @@ def _minimise(loss: Any, start: Array, tol: Any, iterations: Any) -> tuple[Array
         value, slope = jax.value_and_grad(loss)(point)
         done = (inner(slope, slope) < 2 * real(tol)) | ~(value < previous)
         move, state = optimiser.update(slope, state, point, value=value, grad=slope, value_fn=loss)
-        return jnp.where(done, point, point + move), state, value, done, count + 1
+        return jnp.where(done, point, point + jnp.asarray(move)), state, value, done, count + 1
 
     carry = (start, optimiser.init(start), real(jnp.inf), jnp.bool(False), jnp.int32(0))
     point, _, _, done, _ = lax.while_loop(unfinished, step, carry)

@@ -118,11 +118,14 @@ class RegretMatching(Matcher):
     tol: float = setting(1e-2)
     iterations: int = setting(2000, low=1)
 
+    def match(self, model: Model, target: Float[Array, "H S A"]) -> Match:
+        return self.match_anchored(model, target, None)
+
     @jax.jit
-    def match(
-        self, model: Model, target: Float[Array, "H S A"], anchors: Anchors | None = None
+    def match_anchored(
+        self, model: Model, target: Float[Array, "H S A"], anchors: Anchors | None
     ) -> Match:
-        """With anchors, the match and its certificate are among the policies that keep them."""
+        """The match, and its certificate, among the policies that keep the anchors' fixed rows."""
         target, space = real(target), model.space
 
         def unfinished(carry: tuple[_Game, Array]) -> Array:
