@@ -111,7 +111,7 @@ def test_labels_are_kept(read):
     assert (huge.states, huge.actions) == ((1, 2**70, 2**70 + 1), (2, 10))
     several = read("who,x,y,move\n1,2,b,go\n1,1,a,go\n", episode="WHO", state="x,y", action="move")
     assert several.states == ((1, "a"), (2, "b"))
-    assert read("id,state,action\n1,é,go\n".encode("cp1252"), encoding="cp1252").states == ("é",)
+    assert read("state,action\né,go\n".encode("cp1252"), encoding="cp1252").states == ("é",)
 
 
 def test_endings_and_next_states_come_from_their_columns(read):

@@ -62,7 +62,7 @@ def _picture(decisions: Decisions) -> dict[str, Any]:
     by_pair = decisions.counts.sum(0)
     shown = np.sort(np.argsort(-by_pair.sum(1), kind="stable")[:_STATES])
     shown = shown[by_pair[shown].any(1)]
-    common = sorted(np.argsort(-by_pair.sum(0), kind="stable")[: len(_COLOURS)].tolist())
+    common: list[int] = sorted(np.argsort(-by_pair.sum(0), kind="stable")[: len(_COLOURS)].tolist())
     legend = [(decisions.actions[a], colour) for a, colour in zip(common, _COLOURS, strict=False)]
     legend += [("other actions", _GREY)] * (len(common) < len(decisions.actions))
 

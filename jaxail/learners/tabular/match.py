@@ -206,4 +206,4 @@ def match(
     """
     target = checks.shaped("target", target, {"[H,S,A]": mdp.space.shape})
     checks.probabilities("target", target)
-    return RegretMatching(tol, iterations).match(mdp, target)
+    return RegretMatching(tol, iterations).match_anchored(mdp, target, None)
