@@ -110,7 +110,9 @@ def test_float64_works():
         close(jx.plan(mdp).value, oracle.plan(*arrays)[0], 1e-12)
 
 
-def test_products_are_at_full_precision():
+def test_products_are_at_full_precision(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.clear_caches()
     mdp, *_, policy = problem(0)
     text = jax.jit(jx.match).lower(mdp, policy).as_text()
     products = re.findall(r"dot_general.*", text)

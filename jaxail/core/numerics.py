@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 SHORT_ROW = 32
 """Rows up to this length are processed whole, which beats a search or a prefix scan."""
@@ -25,7 +25,9 @@ def real(values: ArrayLike) -> Float[Array, "..."]:
 
 def contract(subscripts: str, *operands: Array) -> Array:
     """`einsum` at full precision. By default, recent GPUs would round the operands to TF32."""
-    return jnp.einsum(subscripts, *operands, precision="highest")
+    # A CPU is at full precision anyway, and from JAX 0.12 asking for it makes products slower.
+    implied = jax.__version_info__ >= (0, 12) and jax.default_backend() == "cpu"
+    return jnp.einsum(subscripts, *operands, precision=None if implied else "highest")
 
 
 def inner(x: Float[Array, " *shape"], y: Float[Array, " *shape"]) -> Float[Array, ""]:
@@ -37,6 +39,28 @@ def at_step(table: Array, h: Int[ArrayLike, ""], ndim: int) -> Array:
     if table.ndim == ndim:
         return table
     return lax.dynamic_index_in_dim(table, h, keepdims=False, allow_negative_indices=False)
+
+
+def tally(
+    table: Int[Array, " *shape"], cells: Int[Array, " *N"], counted: Bool[Array, " *N"]
+) -> Int[Array, " *shape"]:
+    """Add 1 to the flat cells of a table, wherever `counted` is true."""
+    cells, ones = jnp.where(counted, cells, 0).ravel(), counted.ravel().astype(table.dtype)
+
+    def one_by_one(flat: Array) -> Array:
+        def add(flat: Array, entry: tuple[Array, Array]) -> tuple[Array, None]:
+            cell = entry[0].astype(jnp.uint32)
+            return lax.dynamic_update_index_in_dim(flat, flat[cell] + entry[1], cell, 0), None
+
+        return lax.scan(add, flat, (cells, ones))[0]
+
+    def at_once(flat: Array) -> Array:
+        return flat.at[cells].add(ones, **IN_BOUNDS)
+
+    # On a CPU, a scatter would keep the loops around it from being compiled whole.
+    return lax.platform_dependent(table.ravel(), cpu=one_by_one, default=at_once).reshape(
+        table.shape
+    )
 
 
 def normalise(

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxail.core import checks
-from jaxail.core.numerics import real
+from jaxail.core.numerics import real, tally
 from jaxail.core.space import Space
 from jaxail.errors import InputError
 
@@ -45,10 +45,7 @@ class Trajectories(eqx.Module):
         cells = (
             steps * self.space.states + self.states[:, :-1]
         ) * self.space.actions + self.actions
-        table = jnp.zeros(np.prod(self.space.shape), jnp.int32)
-        return (
-            table.at[cells.ravel()].add(counted.ravel().astype(jnp.int32)).reshape(self.space.shape)
-        )
+        return tally(jnp.zeros(self.space.shape, jnp.int32), cells, counted)
 
     def frequencies(self, where: Bool[Array, "N H"] | None = None) -> Float[Array, "H S A"]:
         """The empirical occupancy: `counts` as shares of the episodes recorded at each step."""

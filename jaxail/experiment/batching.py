@@ -20,6 +20,8 @@ from jaxtyping import Array
 
 _CPU_WIDTH = 16
 _CPU_BYTES = 2**24
+_CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 2}
+"""LLVM's level 3 takes a third longer to compile these loops, and they run no faster."""
 _GPU_WIDTHS = (1024, 32768)
 _KEPT_PROGRAMS = 128
 _PROGRAMS: dict[Hashable, "Program"] = {}
@@ -118,7 +120,8 @@ class Program:
         arguments = jax.tree.map(_shape_only, (shared, layout.deal(0)[1], own))
         lowered = jax.jit(mapped, in_shardings=shardings).lower(*arguments)
         self.outputs = lowered.out_info
-        self._compiled = _COMPILERS.submit(lowered.compile)
+        options = None if layout.vectorised else _CPU_OPTIONS
+        self._compiled = _COMPILERS.submit(lowered.compile, options)
 
     def __call__(self, shared: Any, counts: np.ndarray, *own: Any) -> Any:
         """Start a batch in which device i has `counts[i]` runs. It returns before they finish."""

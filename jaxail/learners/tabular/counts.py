@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxail.core.dynamics import Dense, Dynamics
 from jaxail.core.mdp import Model
-from jaxail.core.numerics import normalise, real
+from jaxail.core.numerics import normalise, real, tally
 from jaxail.core.simulator import Simulator
 from jaxail.core.space import Space
 from jaxail.core.trajectories import Trajectories
@@ -29,8 +29,9 @@ class Table(eqx.Module):
     def add(
         self, pairs: Int[Array, "T N"], successors: Int[Array, "T N"], valid: Bool[Array, "T N"]
     ) -> "Table":
-        layer = jnp.arange(len(pairs), dtype=jnp.int32)[:, None]
-        return Table(self.counts.at[layer, successors, pairs].add(valid.astype(jnp.int32)))
+        layers, states, width = self.counts.shape
+        rows = jnp.arange(layers, dtype=jnp.int32)[:, None] * states + successors
+        return Table(tally(self.counts, rows * width + pairs, valid))
 
     def dynamics(self, visits: Int[Array, "*H S A"]) -> Dynamics:
         layers, states, _ = self.counts.shape
@@ -70,11 +71,10 @@ class Counts(eqx.Module):
         successors = episodes.states[:, 1:].T.reshape(layers, -1)
         valid, starts = successors >= 0, episodes.states[:, 0]
         cells = jnp.arange(layers, dtype=jnp.int32)[:, None] * states * actions + pairs
-        visits = self.visits.ravel().at[cells].add(valid.astype(jnp.int32))
         return Counts(
             self.space,
-            self.starts.at[starts].add((starts >= 0).astype(jnp.int32)),
-            visits.reshape(self.visits.shape),
+            tally(self.starts, starts, starts >= 0),
+            tally(self.visits, cells, valid),
             self.transitions.add(pairs, successors, valid),
         )
 

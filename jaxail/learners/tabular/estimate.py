@@ -124,8 +124,10 @@ class LeaveOneOut(Estimator):
 def _split(demos: Trajectories, key: PRNGKeyArray) -> tuple[Array, Array]:
     """Halve the demonstrations at random. Returns D₁'s counts, and the second term."""
     _check_two(demos)
-    order = jnp.argsort(jax.random.uniform(key, (len(demos),)))
-    first, second = demos[order[: len(demos) // 2]], demos[order[len(demos) // 2 :]]
+    # A coin for each pair of neighbours needs no sort, and halves even an ordered log evenly.
+    coins = jax.random.bernoulli(key, shape=(len(demos) // 2,)).astype(int)
+    evens, odd_one = 2 * jnp.arange(len(coins)), jnp.arange(2 * len(coins), len(demos))
+    first, second = demos[evens + coins], demos[jnp.concatenate([evens + 1 - coins, odd_one])]
     shown = real(first.counts())
     return shown, second.frequencies(~_known(second, shown.sum(-1) > 0))
 

@@ -77,8 +77,8 @@ class OAL(IterativeLearner):
 
         episode_key = jax.random.fold_in(state.key, state.experience.simulator.episodes_used)
         experience, episode = state.experience.play(policy, episode_key)
-        visited = (jnp.arange(horizon), episode.states[0, :-1])
-        played = state.played.at[visited].add(policy[visited], wrap_negative_indices=False)
+        visited = episode.states[0, :-1, None] == jnp.arange(states, dtype=jnp.int32)[None]
+        played = state.played + jnp.where(visited[..., None], policy, 0)
         return OALState(state.key, experience, state.target, reward, logits, policy, played), policy
 
     def finish(self, task: Task, state: OALState) -> Fit:
