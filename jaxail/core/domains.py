@@ -78,7 +78,7 @@ class Box(eqx.Module):
         return self.nodes ** len(self.low)
 
     @property
-    def points(self) -> Float[Array, "S *point"]:
+    def points(self) -> Float[Array, "S ..."]:
         return real(self._grid(self._rule()[0]).reshape(-1, *self.shape))
 
     @property

@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxail.core import checks
+from jaxail.core.bases import KernelFeatures
 from jaxail.core.domains import Domain, Point
 from jaxail.core.dynamics import Dense
-from jaxail.core.features import Features, KernelFeatures
+from jaxail.core.features import Features
 from jaxail.core.mdp import MDP, Model
-from jaxail.core.numerics import at_step, contract, normalise, real
+from jaxail.core.numerics import at_step, normalise, real
 from jaxail.core.paths import PathSimulator, as_pytree
 from jaxail.core.simulator import Simulator
 from jaxail.core.space import Space
@@ -27,7 +28,10 @@ class ContinuousMDP(MDP):
 
     source: PathSimulator = eqx.field(kw_only=True, repr=False)
     fine: MDP = eqx.field(kw_only=True, repr=False)
-    interpolation: Float[Array, "fine S"] = eqx.field(kw_only=True, repr=False)
+    corners: tuple[Float[Array, "C fine"], Int[Array, "C fine"]] = eqx.field(
+        kw_only=True, repr=False
+    )
+    """The weights and the numbers of the nodes around each fine node."""
 
     def simulator(self) -> Simulator:
         return self.source
@@ -37,7 +41,8 @@ class ContinuousMDP(MDP):
         return self.fine
 
     def lift(self, policy: Float[Array, "H S A"]) -> Float[Array, "H fine A"]:
-        return contract("fs,hsa->hfa", self.interpolation, policy)
+        around = zip(*self.corners, strict=True)
+        return real(sum(shares[None, :, None] * policy[:, nodes] for shares, nodes in around))
 
 
 def linear_mdp(
@@ -81,7 +86,7 @@ def linear_mdp(
         *(space, coarse.dynamics, coarse.initial, coarse.rewards, expert, None, features),
         source=PathSimulator(horizon, states, actions, start, move, theta.ndim == 1),
         fine=_on_nodes(Space(horizon, finest, actions.size), refined, theta, mu, density),
-        interpolation=_interpolation(states),
+        corners=_corners(states),
     )
 
 
@@ -103,8 +108,10 @@ def _on_nodes(space: Space, features: Features, theta: Array, mu: Array, density
 
 
 @jax.jit
-def _interpolation(states: Domain) -> Float[Array, "fine S"]:
-    return jax.vmap(states.spread)(states.refined().points)
+def _corners(states: Domain) -> tuple[Float[Array, "C fine"], Int[Array, "C fine"]]:
+    count = min(2 ** states.points[0].size, states.size)
+    shares, nodes = jax.lax.top_k(jax.vmap(states.spread)(states.refined().points), count)
+    return shares.T, nodes.T
 
 
 @jax.jit

@@ -1,10 +1,12 @@
 """Linear kernel MDPs on which to study OGAP and PGAP. Each comes with its features."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.scipy import special
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
@@ -13,7 +15,7 @@ from jaxail.core.domains import Box
 from jaxail.core.features import Features
 from jaxail.core.linear import linear_mdp
 from jaxail.core.mdp import MDP
-from jaxail.core.numerics import real
+from jaxail.core.numerics import normalise, real
 from jaxail.core.space import Space
 
 
@@ -36,13 +38,30 @@ def mixture(
     checks.number("reward_features", reward_features, low=1, whole=True)
     checks.size("phi", states * actions * states * kernels, "Use fewer states or kernels.")
     keys = jax.random.split(jax.random.key(0) if key is None else key, 5)
-    rows = jax.random.dirichlet(keys[0], jnp.full(states, 0.05), (states, actions, kernels))
-    theta = jax.random.dirichlet(keys[1], jnp.full(kernels, 0.5), (horizon,))
-    psi = jax.random.normal(keys[2], (states, 1, reward_features))
-    psi += jax.random.normal(keys[3], (states, actions, reward_features)) / 2
+    rows = _sparse_rows(keys[0], (states, actions, kernels, states))
+    theta = normalise(_draw(jax.random.normal, keys[1], horizon, kernels) ** 2, 1 / kernels)
+    psi = _draw(jax.random.normal, keys[2], states, 1, reward_features)
+    psi += _draw(jax.random.normal, keys[3], states, actions, reward_features) / 2
     features = Features(phi=rows.mT, psi=_direction(psi), mixture=True)
-    mu = jax.random.normal(keys[4], (horizon, reward_features))
+    mu = _draw(jax.random.normal, keys[4], horizon, reward_features)
     return linear_mdp(features, theta, mu, np.arange(states) == 0, horizon)
+
+
+def _draw(sampler: Callable[..., Array], key: PRNGKeyArray, *shape: int) -> Array:
+    """Random numbers, drawn flat because that compiles several times faster."""
+    return lax.optimization_barrier(sampler(key, (math.prod(shape),))).reshape(shape)
+
+
+@jax.jit(static_argnames="shape")
+def _sparse_rows(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "..."]:
+    """Dirichlet(0.05) rows by Jöhnk's method. `jax.random.dirichlet` takes seconds to compile."""
+    tries = 5  # Each succeeds with probability 0.95.
+    logs = jnp.log(1 - _draw(jax.random.uniform, key, 2 * tries + 1, *shape))
+    log_beta = jnp.zeros(shape)
+    for x, y in zip(logs[:tries] / 0.05, logs[tries:-1] / 0.95, strict=True):
+        total = jnp.logaddexp(x, y)
+        log_beta = jnp.where(total <= 0, x - total, log_beta)
+    return jax.nn.softmax(log_beta + jnp.log(1e-30 - logs[-1]))
 
 
 def drift(nodes: int = 32, horizon: int = 10, *, key: PRNGKeyArray | None = None) -> MDP:
@@ -54,7 +73,8 @@ def drift(nodes: int = 32, horizon: int = 10, *, key: PRNGKeyArray | None = None
     checks.number("horizon", horizon, low=1, whole=True)
     with jax.ensure_compile_time_eval():  # So that the nodes are checked inside a sweep too.
         features = Features(Box(0, 1, nodes), 3, phi=_currents, psi=_landmarks, mixture=True)
-    theta = jax.random.dirichlet(jax.random.key(0) if key is None else key, jnp.ones(4), (horizon,))
+    shares = jax.random.exponential(jax.random.key(0) if key is None else key, (horizon, 4))
+    theta = normalise(shares, 1 / 4)
     mu = jnp.pad(jax.vmap(_bumps)(_goal(jnp.arange(horizon))), ((0, 0), (0, 3)))
     return linear_mdp(features, theta, mu, _near_middle, horizon, expert=_steer)
 

@@ -15,8 +15,9 @@ from jax import lax
 from jax.scipy import linalg
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxail.core.bases import KernelFeatures
 from jaxail.core.dynamics import Dynamics, Index, Noise, Step
-from jaxail.core.features import Features, KernelFeatures
+from jaxail.core.features import Features
 from jaxail.core.linear import linear_model
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import at_step, contract, inner, real

@@ -27,7 +27,7 @@ def distance(mdp: MDP, expert: Policy, policy: Policy) -> Float[Array, ""]:
 def regret(
     mdp: MDP, expert: Policy, learner: IterativeLearner, task: Task, key: PRNGKeyArray
 ) -> Float[Array, " K"]:
-    """Regret(k) of (2.5) for k = 1 to K, in one run: k times D_R of the first k iterates' mixture."""
+    """Regret(k) of (2.5) for k = 1 to K, in one run: k times D_R of the mixture so far."""
     return _regret(mdp, _true_occupancy(mdp, expert), learner, task, key, int(learner.steps(task)))  # type: ignore
 
 
@@ -45,7 +45,7 @@ def information(
 
 
 def coverage(mdp: MDP, expert: Policy, data: Trajectories) -> Float[Array, ""]:
-    """The largest c† with which the data meets Assumption 4.4. Near 1 is as good as the expert's."""
+    """The largest c† with which the data meets Assumption 4.4. The expert's own has about 1."""
     return _evidence(_task(mdp, data), 1.0).coverage(occupancy(mdp, expert)).min() / len(data)
 
 

@@ -1,4 +1,4 @@
-"""PGAP, the paper's Algorithm 3: estimate a kernel once, then play the game in it with pessimism."""
+"""PGAP, the paper's Algorithm 3: estimate a kernel once, then play in it with pessimism."""
 
 from typing import ClassVar, Literal
 

@@ -7,7 +7,7 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxail.core.features import RewardFeatures
+from jaxail.core.bases import RewardFeatures
 from jaxail.core.numerics import real
 from jaxail.core.space import Space
 from jaxail.learners.tabular.adversary import adaptive_descent

@@ -15,8 +15,9 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxail.core import checks
+from jaxail.core.bases import KernelFeatures, combine
 from jaxail.core.dynamics import Step
-from jaxail.core.features import Features, KernelFeatures
+from jaxail.core.features import Features
 from jaxail.core.numerics import IN_BOUNDS, at_step, contract, real
 from jaxail.core.paths import coordinates
 from jaxail.core.space import Space
@@ -61,7 +62,7 @@ class Shared(Regression):
     stacks: Float[Array, "H d+1 d"]
 
     def project(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "d+1 SA"]:
-        return contract("kd,dp->kp", at_step(self.stacks, h, 2), self.kernel.integrate(values))
+        return combine(at_step(self.stacks, h, 2), self.kernel.integrate(values))
 
     def add(self, episode: Trajectories, values: Float[Array, "H S"]) -> "Shared":
         (points,), (controls,) = coordinates(episode)
@@ -77,7 +78,8 @@ class Blocks(Regression):
     stacks: Float[Array, "H SA S+1 S"]
 
     def project(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "S+1 SA"]:
-        return contract("pkt,t->pk", at_step(self.stacks, h, 3), values).T
+        rows = at_step(self.stacks, h, 3).reshape(-1, len(values))
+        return contract("rt,t->r", rows, values).reshape(-1, len(values) + 1).T
 
     def add(self, episode: Trajectories, values: Float[Array, "H S"]) -> "Blocks":
         (states,), (actions,) = episode.states, episode.actions
