@@ -4,7 +4,6 @@ With real states or actions they are also kept as functions, for the data betwee
 """
 
 import abc
-import functools
 import math
 from collections.abc import Callable
 
@@ -222,6 +221,4 @@ def combine(weights: Float[Array, "K d"], rows: Float[Array, "d P"]) -> Float[Ar
     """
     if len(rows) > SHORT_ROW:
         return contract("kd,dp->kp", weights, rows)
-    return functools.reduce(
-        jnp.add, (weights[:, i, None] * row[None] for i, row in enumerate(rows))
-    )
+    return real(sum(weights[:, i, None] * row[None] for i, row in enumerate(rows)))
