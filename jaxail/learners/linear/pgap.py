@@ -3,23 +3,22 @@
 from typing import ClassVar, Literal
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxail.core.mdp import Model
-from jaxail.core.numerics import real
+from jaxail.core.numerics import normalise, real
 from jaxail.core.paths import map_episodes
 from jaxail.core.scans import backward, follow, forward
 from jaxail.core.trajectories import Trajectories
 from jaxail.errors import InputError, check_names
 from jaxail.learners.linear import update
+from jaxail.learners.linear.cloning import clone_occupancy
 from jaxail.learners.linear.evidence import Evidence
 from jaxail.learners.linear.players import Rule
 from jaxail.learners.linear.update import GAP, Critic, Table
 from jaxail.learners.settings import setting
-from jaxail.learners.tabular.estimate import LeaveOneOut
 from jaxail.learners.task import Task
 
 
@@ -75,7 +74,7 @@ class PGAP(GAP):
         policy_rate, reward_rate: the steps, before division by the gradients' accumulated size.
         ridge: λ, the regression's penalty.
         estimator: how to estimate the expert's mean features. "mle" averages them over the
-            demonstrations. "leave-one-out" follows their clone through the estimated kernel.
+            demonstrations. "clone" follows their clone through the estimated kernel.
     """
 
     paper: ClassVar[type["PaperPGAP"]]
@@ -86,10 +85,10 @@ class PGAP(GAP):
     policy_rate: float = setting(3.0)
     reward_rate: float = setting(1.0)
     ridge: float = setting(1.0, low=1e-6)
-    estimator: Literal["leave-one-out", "mle"] = eqx.field(static=True, default="leave-one-out")
+    estimator: Literal["clone", "mle"] = eqx.field(static=True, default="clone")
 
     def __check_init__(self) -> None:
-        check_names("estimator", [self.estimator], ["leave-one-out", "mle"])
+        check_names("estimator", [self.estimator], ["clone", "mle"])
 
     def steps(self, task: Task) -> Int[ArrayLike, ""]:
         return self.iterations
@@ -116,12 +115,10 @@ class PGAP(GAP):
         return Offline(evidence.model(_initial(task)), self.uncertainty(task, evidence))
 
     def target(self, task: Task, critic: Critic) -> Float[Array, "H m"]:
-        demos = task.demos
-        if demos is None or len(demos) < 2 or self.estimator == "mle":
+        if task.demos is None or self.estimator == "mle":
             return super().target(task, critic)
         assert isinstance(critic, Offline)
-        occupancy = LeaveOneOut().from_model(demos, critic.model, jax.random.key(0))
-        return task.features.reward.mean(occupancy)
+        return task.features.reward.mean(clone_occupancy(task.demos, critic.model))
 
 
 class PaperPGAP(PGAP):
@@ -141,7 +138,7 @@ class PaperPGAP(PGAP):
     ahead: ClassVar[bool] = False
     penalty_scale: float = setting(1.0)
     policy_rate: float = setting(1.0)
-    estimator: Literal["leave-one-out", "mle"] = eqx.field(static=True, default="mle")
+    estimator: Literal["clone", "mle"] = eqx.field(static=True, default="mle")
     delta: float = setting(0.1, low=1e-20, high=1)
 
     def rule(self, task: Task) -> Rule:
@@ -168,5 +165,8 @@ def _initial(task: Task) -> Float[Array, " S"]:
     """The start, which the paper takes as known: the expert's if exact, or else the episodes'."""
     if task.exact is not None:
         return task.exact[0].sum(-1)
-    starts = jnp.concatenate([task.features.locate(log)[:, 0] for log in task.logs()])
-    return map_episodes(task.features.states.spread, starts).mean(0)
+    total = jnp.zeros(task.space.states)
+    for log in task.logs():
+        starts = map_episodes(task.features.states.spread, task.features.locate(log)[:, 0])
+        total += jnp.where(log.states[:, :1] >= 0, starts, 0).sum(0)
+    return normalise(total, 1 / task.space.states)
