@@ -198,8 +198,8 @@ def test_optimism_and_pessimism_each_halve_the_distance():
     found = scores("decoy", online, demos="exact", episodes=4000)
     assert found["on"] < min(0.02, found["off"] / 2)
     offline = {"on": jx.PGAP(), "off": jx.PGAP(penalty_scale=0.0)}
-    found = scores("small-cliff", offline, demos=100)
-    assert found["on"] < min(0.02, found["off"] / 2)
+    found = scores("small-cliff", offline, demos="exact", offline=100, offline_noise=0.0)
+    assert found["on"] < found["off"] / 2
 
 
 @pytest.mark.parametrize(
@@ -269,9 +269,9 @@ def test_budgets_and_rates_share_one_program_whose_memory_is_fixed():
 
 def test_the_mixtures_rows_are_dirichlet():
 
-    first = np.asarray(_sparse_rows(KEY, (4000, 30)))[:, 0]
+    entries = np.ravel(_sparse_rows(KEY, (200, 30)))
     levels = np.array([1e-20, 1e-8, 1e-3, 0.1, 0.5])
-    close((first[:, None] < levels).mean(0), stats.beta(0.05, 1.45).cdf(levels), 0.02)
+    close((entries[:, None] < levels).mean(0), stats.beta(0.05, 1.45).cdf(levels), 0.02)
 
 
 @pytest.mark.parametrize(

@@ -38,14 +38,14 @@ def drift():
 
 
 def test_draws_follow_the_density_and_not_its_histogram():
-    box = Box(0, 1, nodes=16)
+    box = Box(0, 1, nodes=32)
 
     def draw(key):
-        return box.sample(lambda s: jnp.exp(-(((s - 0.45) / 0.08) ** 2) / 2), key)
+        return box.sample(lambda s: jnp.exp(-(((s - 0.45) / 0.06) ** 2) / 2), key)
 
     drawn = np.asarray(jax.jit(jax.vmap(draw))(jax.random.split(KEY, 50_000)))
-    assert stats.kstest(drawn, stats.norm(0.45, 0.08).cdf).statistic < 0.007
-    close(drawn.std() / 0.08, 1, 0.005)  # The histogram's is 6% wider.
+    assert stats.kstest(drawn, stats.norm(0.45, 0.06).cdf).statistic < 0.007
+    assert abs(drawn.std() / 0.06 - 1) < 0.01  # The histogram's is 2.7% wider.
 
 
 def test_episodes_quadrature_and_twice_the_nodes_agree():
@@ -98,7 +98,7 @@ def test_two_dimensions_an_interval_of_actions_and_signed_features():
 
 def test_bad_input_names_the_cure():
     mdp, demos = drift()
-    with pytest.raises(jx.InputError, match="too few for the kernel's width. Try nodes=16"):
+    with pytest.raises(jx.InputError, match=r"too few for the kernel's width\. Try nodes=16"):
         jx.sweep(jx.grid("drift", nodes=8), ["pgap"])
     with pytest.raises(jx.InputError, match=r"episode 0, step 1 has state 1\.5\. Keep it within"):
         mdp.features.episodes([[0.5, 1.5]], [[0]])

@@ -23,7 +23,7 @@ Point = Shaped[Array, "*point"]
 """An index of a finite set, a number in an interval, or a pair of numbers in a rectangle."""
 
 _PROPOSALS = 4
-"""Most proposals are accepted, so this many leave about a hundredth of the first one's error."""
+"""On nodes that can integrate the density most proposals are accepted, so a few are enough."""
 
 
 class Finite(eqx.Module):

@@ -47,12 +47,15 @@ def in_span(
     tol: float,
 ) -> Float[Array, "H d"]:
     """The solution for any features, found on the host by `solve`."""
+    dtype = moments.dtype
 
-    def on_host(*arrays: Array) -> np.ndarray:
-        return solve(*(np.asarray(x, np.float64) for x in arrays), tol=tol).astype(moments.dtype)
+    def on_host(*raw: Array) -> np.ndarray:
+        arrays = (np.ascontiguousarray(x).view(dtype).astype(np.float64) for x in raw)
+        return solve(*arrays, tol=tol).astype(dtype).view(np.uint32)
 
-    like = jax.ShapeDtypeStruct(moments.shape, moments.dtype)
-    return jax.pure_callback(on_host, like, grams, moments, rows, totals, vmap_method="sequential")
+    # As raw bits, because a callback's thread does not see a `with jax.enable_x64()`.
+    raw = [x.view(jnp.uint32) for x in (grams, moments, rows, totals)]
+    return jax.pure_callback(on_host, raw[1], *raw, vmap_method="sequential").view(dtype)
 
 
 def solve(
