@@ -1,49 +1,61 @@
 """Three learners as plain Numba loops in float32: the limit that the JAX kernels are held to.
 
-Kernels are stored as [S', A*S] and tables as [H, A*S], so that inner loops are contiguous.
+Sizes are compile-time constants. Kernels are [S', A*S] and tables [H, A*S], so that inner loops are
+contiguous and vectorise.
 """
 
 import numba
 import numpy as np
 
+H, S, A = 20, 20, 5
+PAIRS = S * A
+
+f32 = np.float32
+single = numba.njit(fastmath=True, error_model="numpy")
 inline = numba.njit(fastmath=True, error_model="numpy", inline="always")
 parallel = numba.njit(fastmath=True, error_model="numpy", parallel=True)
-single = numba.njit(fastmath=True, error_model="numpy")
-f32 = np.float32
 
 
 @inline
-def back_up(kernel, rewards, values, q):
-    for p in range(len(q)):
-        q[p] = rewards[p]
-    for t in range(len(values)):
-        value = values[t]
-        for p in range(len(q)):
-            q[p] += kernel[t, p] * value
+def back_up(kernel, rewards, h, values, q):
+    for p in range(PAIRS):
+        total = rewards[h, p]
+        for t in range(S):
+            total += kernel[t, p] * values[t]
+        q[p] = total
 
 
 @inline
 def best_of(q, values):
-    states = len(values)
-    for s in range(states):
-        values[s] = q[s]
-    for a in range(1, len(q) // states):
-        for s in range(states):
-            values[s] = max(values[s], q[a * states + s])
+    for s in range(S):
+        best = q[s]
+        for a in range(1, A):
+            best = max(best, q[a * S + s])
+        values[s] = best
 
 
-@single
-def forward(kernel, initial, policy, occupancy):
-    mass, states = initial.copy(), len(initial)
-    for h in range(len(policy)):
-        for a in range(policy.shape[1] // states):
-            for s in range(states):
-                occupancy[h, a * states + s] = mass[s] * policy[h, a * states + s]
-        for t in range(states):
+@inline
+def forward(kernel, initial, policy, occupancy, mass):
+    for s in range(S):
+        mass[s] = initial[s]
+    for h in range(H):
+        for a in range(A):
+            for s in range(S):
+                occupancy[h, a * S + s] = mass[s] * policy[h, a * S + s]
+        for t in range(S):
             total = f32(0)
-            for p in range(policy.shape[1]):
+            for p in range(PAIRS):
                 total += kernel[t, p] * occupancy[h, p]
-            mass[t] = total
+            mass[t] = total if total > f32(1e-18) else f32(0)  # Subnormal numbers are slow.
+
+
+@inline
+def exp(x):
+    """For 0 <= x < 1. A call to the math library would not vectorise."""
+    total = f32(1)
+    for n in range(9, 0, -1):
+        total = f32(1) + total * x * f32(1 / n)
+    return total
 
 
 @inline
@@ -51,7 +63,7 @@ def pick(weights, first, stride, count):
     level = f32(0)
     for i in range(count):
         level += weights[first + i * stride]
-    level *= f32(np.random.random())  # noqa: NPY002  (Numba's per-thread generator)
+    level *= f32(np.random.random())  # noqa: NPY002
     for i in range(count - 1):
         level -= weights[first + i * stride]
         if level < 0:
@@ -59,50 +71,57 @@ def pick(weights, first, stride, count):
     return count - 1
 
 
-@single
-def play(truth, initial, policy, counts, visits, starts, model, path):
+@inline
+def play(truth, initial, policy, seen):
     """One episode. Only the rows of the model that it touched are normalised again."""
-    states, pairs = truth.shape
-    path[0] = pick(initial, 0, 1, states)
+    counts, visits, starts, model, path = seen
+    kernel, choices = truth.ravel(), policy.ravel()
+    path[0] = pick(initial, 0, 1, S)
     starts[path[0]] += 1
-    for h in range(len(policy)):
-        pair = pick(policy[h], path[h], states, pairs // states) * states + path[h]
-        path[h + 1] = pick(truth.ravel(), pair, pairs, states)
+    for h in range(H):
+        pair = pick(choices, h * PAIRS + path[h], S, A) * S + path[h]
+        path[h + 1] = pick(kernel, pair, PAIRS, S)
         counts[pair, path[h + 1]] += 1
         visits[pair] += 1
-        for t in range(states):
+        for t in range(S):
             model[t, pair] = counts[pair, t] / visits[pair]
 
 
-@single
-def blank(states, pairs, horizon):
-    model = np.full((states, pairs), 1 / states, f32)
-    counts, visits = np.zeros((pairs, states), f32), np.zeros(pairs, f32)
-    return counts, visits, np.full(states, 1e-9, f32), model, np.zeros(horizon + 1, np.int64)
+@inline
+def blank():
+    model = np.full((S, PAIRS), 1 / S, f32)
+    counts, visits = np.zeros((PAIRS, S), f32), np.zeros(PAIRS, f32)
+    return counts, visits, np.full(S, 1e-9, f32), model, np.zeros(H + 1, np.int64)
+
+
+@inline
+def table():
+    return np.zeros((H, PAIRS), f32)
 
 
 @single
 def ogd_run(kernel, initial, target, iterations):
-    (horizon, pairs), states = target.shape, len(initial)
-    w, policy, d, total = np.zeros((4, horizon, pairs), f32)
-    q, values, squares = np.zeros(pairs, f32), np.zeros(states, f32), f32(0)
+    """Returns the distance."""
+    kernel, target = kernel.copy(), target.copy()  # Fresh arrays are known not to overlap.
+    w, policy, d, total = table(), table(), table(), table()
+    q, values, squares = np.zeros(PAIRS, f32), np.zeros(S, f32), f32(0)
     for _ in range(iterations):
-        values[:], policy[:] = 0, 0
-        for h in range(horizon - 1, -1, -1):
-            back_up(kernel, w[h], values, q)
+        values[:] = 0
+        for h in range(H - 1, -1, -1):
+            back_up(kernel, w, h, values, q)
             best_of(q, values)
-            for s in range(states):
-                p = s
-                while q[p] < values[s]:
-                    p += states
-                policy[h, p] = 1
-        forward(kernel, initial, policy, d)
-        for h in range(horizon):
-            for p in range(pairs):
+            for s in range(S):
+                left = f32(1)
+                for a in range(A):
+                    policy[h, a * S + s] = left if q[a * S + s] == values[s] else f32(0)
+                    left -= policy[h, a * S + s]
+        forward(kernel, initial, policy, d, values)
+        for h in range(H):
+            for p in range(PAIRS):
                 squares += (d[h, p] - target[h, p]) * (d[h, p] - target[h, p])
-        step = np.sqrt(f32(2 * target.size) / squares)
-        for h in range(horizon):
-            for p in range(pairs):
+        step = np.sqrt(f32(2 * H * PAIRS) / squares)
+        for h in range(H):
+            for p in range(PAIRS):
                 w[h, p] = min(max(w[h, p] - step * (d[h, p] - target[h, p]), f32(-1)), f32(1))
                 total[h, p] += d[h, p]
     return np.abs(total / iterations - target).sum()
@@ -111,73 +130,72 @@ def ogd_run(kernel, initial, target, iterations):
 @single
 def rf_express_run(truth, initial, expert, episodes, scale):
     """Returns the learned model's error on the expert."""
-    (horizon, pairs), states = expert.shape, len(initial)
-    seen = blank(states, pairs, horizon)
+    seen = blank()
     _, visits, starts, model, _ = seen
-    policy, d, true_d = np.zeros((3, horizon, pairs), f32)
-    q, bonus, values = np.zeros(pairs, f32), np.zeros(pairs, f32), np.zeros(states, f32)
-    union, cap = f32(np.log(3 * pairs * horizon / 0.1)), f32(horizon)
+    policy, d, true_d = table(), table(), table()
+    q, bonus, values = np.zeros(PAIRS, f32), np.zeros((1, PAIRS), f32), np.zeros(S, f32)
+    union, cap = f32(np.log(3 * PAIRS * H / 0.1)), f32(H)
     for _ in range(episodes):
-        for p in range(pairs):
-            beta = union + f32(states) * np.log(f32(8 * np.e) * (visits[p] + f32(1)))
-            bonus[p] = f32(scale * 15) * cap * cap * beta / visits[p] if visits[p] else cap
+        for p in range(PAIRS):
+            beta = union + f32(S) * np.log(f32(8 * np.e) * (visits[p] + f32(1)))
+            bonus[0, p] = f32(scale * 15) * cap * cap * beta / visits[p] if visits[p] else cap
         values[:] = 0
-        for h in range(horizon - 1, -1, -1):
-            back_up(model, bonus, values, q)
-            for p in range(pairs):
+        for h in range(H - 1, -1, -1):
+            back_up(model, bonus, 0, values, q)
+            for p in range(PAIRS):
                 q[p] = min(q[p], cap)
             best_of(q, values)
-            for a in range(pairs // states):
-                for s in range(states):
-                    policy[h, a * states + s] = f32(q[a * states + s] == values[s])
-            for s in range(states):
-                values[s] *= f32(1) + f32(1) / cap
-        play(truth, initial, policy, *seen)
-    forward(model, starts / starts.sum(), expert, d)
-    forward(truth, initial, expert, true_d)
+            for a in range(A):
+                for s in range(S):
+                    policy[h, a * S + s] = f32(q[a * S + s] == values[s])
+            for s in range(S):
+                values[s] *= f32(1 + 1 / H)
+        play(truth, initial, policy, seen)
+    forward(model, starts / starts.sum(), expert, d, values)
+    forward(truth, initial, expert, true_d, values)
     return np.abs(d - true_d).sum()
 
 
 @single
 def oal_run(truth, initial, target, rewards, episodes):
     """Returns the true value of the mixture."""
-    (horizon, pairs), states = target.shape, len(initial)
-    actions, seen = pairs // states, blank(states, pairs, horizon)
+    truth, target, seen = truth.copy(), target.copy(), blank()
     _, visits, starts, model, path = seen
-    w, q, d, played, total, policy = np.zeros((6, horizon, pairs), f32)
-    policy[:] = 1 / actions
-    bonus, values = np.zeros(pairs, f32), np.zeros(states, f32)
-    confidence = f32(np.log(target.size * episodes / 0.1))
-    reward_step = f32(np.sqrt(pairs / (2 * episodes)))
-    policy_step = f32(np.sqrt(2 * np.log(actions) / episodes) / horizon)
+    w, d, played, total, policy = table(), table(), table(), table(), table()
+    policy[:] = 1 / A
+    q, bonus, values = np.zeros(PAIRS, f32), np.zeros(PAIRS, f32), np.zeros(S, f32)
+    confidence = f32(np.log(H * PAIRS * episodes / 0.1))
+    reward_step = f32(np.sqrt(PAIRS / (2 * episodes)))
+    policy_step = f32(np.sqrt(2 * np.log(A) / episodes) / H)
     for _ in range(episodes):
-        for p in range(pairs):
+        for p in range(PAIRS):
             bonus[p] = np.sqrt(confidence / max(visits[p], f32(1)))
-        forward(model, starts / starts.sum(), policy, d)
+        forward(model, starts / starts.sum(), policy, d, values)
         values[:] = 0
-        for h in range(horizon - 1, -1, -1):
-            back_up(model, w[h], values, q[h])
-            values[:] = 0
-            for a in range(actions):
-                for s in range(states):
-                    q[h, a * states + s] += bonus[a * states + s]
-                    values[s] += policy[h, a * states + s] * q[h, a * states + s]
-        for h in range(horizon):
-            for p in range(pairs):
+        for h in range(H - 1, -1, -1):
+            back_up(model, w, h, values, q)
+            for p in range(PAIRS):
+                q[p] += bonus[p]
                 w[h, p] = min(max(w[h, p] + reward_step * (target[h, p] - d[h, p]), f32(0)), f32(1))
-                policy[h, p] *= np.exp(policy_step * q[h, p])
-            values[:] = 0
-            for a in range(actions):
-                for s in range(states):
-                    values[s] += policy[h, a * states + s]
-            for a in range(actions):
-                for s in range(states):
-                    policy[h, a * states + s] /= values[s]
-        play(truth, initial, policy, *seen)
-        forward(truth, initial, policy, d)
-        total += d
-        for h in range(horizon):
-            for p in range(path[h], pairs, states):
+            for s in range(S):
+                value = f32(0)
+                for a in range(A):
+                    value += policy[h, a * S + s] * q[a * S + s]
+                values[s] = value
+            for p in range(PAIRS):
+                q[p] = max(policy[h, p], f32(1e-12)) * exp(policy_step * q[p])
+            for s in range(S):
+                weight = f32(0)
+                for a in range(A):
+                    weight += q[a * S + s]
+                for a in range(A):
+                    policy[h, a * S + s] = q[a * S + s] / weight
+        play(truth, initial, policy, seen)
+        forward(truth, initial, policy, d, values)
+        for h in range(H):
+            for p in range(PAIRS):
+                total[h, p] += d[h, p]
+            for p in range(path[h], PAIRS, S):
                 played[h, p] += policy[h, p]
     return (total * rewards).sum() / episodes
 

@@ -4,11 +4,11 @@ import time
 
 import jax
 import numpy as np
-from bench.timing import configure, row
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxail as jx
 from bench import linear_numpy
+from bench.timing import configure, row
 
 SEEDS, LOOPED, STEPS, OFFLINE = 256, 8, 1000, 1000
 

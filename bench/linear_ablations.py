@@ -1,8 +1,7 @@
 """What each part of OGAP and PGAP does to the mixture's D_R, as a share of the uniform policy's."""
 
-from bench.timing import configure, row
-
 import jaxail as jx
+from bench.timing import configure, row
 
 
 def show(setting: str, env, learners, **options) -> None:

@@ -2,9 +2,8 @@
 
 import sys
 
-from bench.timing import configure, row
-
 import jaxail as jx
+from bench.timing import configure, row
 
 SEEDS = 24
 

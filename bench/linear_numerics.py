@@ -1,10 +1,10 @@
 """Whether the mixture's D_R depends on the number of nodes, or on the precision."""
 
 import jax
-from bench.timing import configure
 
 import jaxail as jx
 from bench.linear_ablations import show
+from bench.timing import configure
 
 
 def main() -> None:

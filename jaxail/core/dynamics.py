@@ -21,6 +21,9 @@ Step = Int[ArrayLike, ""]
 Index = Int[Array, ""]
 Noise = Float[Array, ""]
 
+_UNROLLED = 16
+"""Sums over this many successors are written out, which fuses them into one pass."""
+
 
 class Dynamics(eqx.Module):
     """A transition kernel. Algorithms use these members, and never ask how it is stored."""
@@ -90,8 +93,13 @@ class Rows(eqx.Module):
         return self.successors.shape[-1]
 
     def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, " R"]:
-        reached = values.at[at_step(self.successors, h, 2)].get(**IN_BOUNDS)
-        return (at_step(self.probabilities, h, 2) * reached).sum(0)
+        successors, chances = at_step(self.successors, h, 2), at_step(self.probabilities, h, 2)
+        if len(chances) > _UNROLLED:
+            return (chances * values.at[successors].get(**IN_BOUNDS)).sum(0)
+        terms = [
+            p * values.at[s].get(**IN_BOUNDS) for s, p in zip(successors, chances, strict=True)
+        ]
+        return sum(terms[1:], terms[0])
 
     def push(
         self, h: Step, mass: Float[Array, " R"], onto: Float[Array, " S"]
