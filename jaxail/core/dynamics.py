@@ -15,14 +15,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxail.core.numerics import IN_BOUNDS, at_step, contract, cumulate, draw, real
+from jaxail.core.numerics import IN_BOUNDS, UNROLLED, at_step, contract, cumulate, draw, real
 
 Step = Int[ArrayLike, ""]
 Index = Int[Array, ""]
 Noise = Float[Array, ""]
-
-_UNROLLED = 16
-"""Sums over this many successors are written out, which fuses them into one pass."""
 
 
 class Dynamics(eqx.Module):
@@ -94,7 +91,7 @@ class Rows(eqx.Module):
 
     def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, " R"]:
         successors, chances = at_step(self.successors, h, 2), at_step(self.probabilities, h, 2)
-        if len(chances) > _UNROLLED:
+        if len(chances) > UNROLLED:
             return (chances * values.at[successors].get(**IN_BOUNDS)).sum(0)
         terms = [
             p * values.at[s].get(**IN_BOUNDS) for s, p in zip(successors, chances, strict=True)

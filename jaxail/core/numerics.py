@@ -11,6 +11,9 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 SHORT_ROW = 32
 """Rows up to this length are processed whole, which beats a search or a prefix scan."""
 
+UNROLLED = 16
+"""Reductions of up to this many terms are written out, which fuses them into one pass."""
+
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 """For `.at[...]` with indices that we made: the bounds checks cost as much as the access."""
 

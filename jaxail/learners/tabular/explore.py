@@ -17,6 +17,8 @@ from jaxail.learners.settings import Configured, setting
 from jaxail.learners.tabular.counts import Counts, Experience
 from jaxail.learners.task import Status
 
+_BATCH = 16
+
 
 class Explorer(Configured):
     """The part of MB-TAIL that gathers data for the model."""
@@ -48,21 +50,11 @@ class RFExpress(Explorer):
 
     def plan(self, counts: Counts) -> tuple[Float[Array, "H S A"], Float[Array, ""]]:
         """The greedy actions, and the bound 2 (3e √W + W) on the model's error at the start."""
-        space, horizon = counts.space, counts.space.horizon
-        growth, bonuses = 1 + 1 / horizon, self._bonus(counts, counts.visits)
-
-        def recurse() -> tuple[Array, Array]:
-            values, greedy = _greedy_plan(counts, bonuses, cap=horizon, growth=growth)
-            # A random start is a step of its own, with a single action.
-            starts = counts.starts.sum()
-            start = self._bonus(counts, starts) + inner(counts.model().initial, values)
-            return greedy, jnp.minimum(start, horizon)
-
-        def saturated() -> tuple[Array, Array]:
-            return space.restrict(jnp.ones(space.shape)), real(horizon)
-
-        # Until some pair has many thousands of visits, W is H everywhere and needs no planning.
-        greedy, start = lax.cond(bonuses.min() < horizon, recurse, saturated)
+        horizon, bonuses = counts.space.horizon, self._bonus(counts, counts.visits)
+        values, greedy = _greedy_plan(counts, bonuses, cap=horizon, growth=1 + 1 / horizon)
+        # A random start is a step of its own, with a single action.
+        start = self._bonus(counts, counts.starts.sum()) + inner(counts.model().initial, values)
+        start = jnp.minimum(start, horizon)
         return greedy, 2 * (3 * math.e * jnp.sqrt(start) + start)
 
     def _bonus(self, counts: Counts, visits: Int[Array, "..."]) -> Float[Array, "..."]:
@@ -75,11 +67,20 @@ class RFExpress(Explorer):
     def explore(
         self, experience: Experience, budget: Int[ArrayLike, ""], key: PRNGKeyArray
     ) -> tuple[Experience, Int[ArrayLike, ""]]:
-        def plan(counts: Counts) -> tuple[Array, Array]:
-            greedy, error = self.plan(counts)
-            return greedy, error <= self.epsilon
+        space, end = experience.counts.space, experience.simulator.episodes_used + budget
 
-        experience, stopped = _play(plan, experience, budget, key, batch=1)
+        def saturated(experience: Experience) -> tuple[Array, Array]:
+            # Until some pair has many thousands of visits, W is H everywhere and play is uniform.
+            most = experience.counts.visits.max() + _BATCH * space.horizon
+            certain = self._bonus(experience.counts, most) >= space.horizon
+            return space.uniform(), jnp.where(certain, _BATCH, 0)
+
+        def planned(experience: Experience) -> tuple[Array, Array]:
+            greedy, error = self.plan(experience.counts)
+            return greedy, jnp.where(error <= self.epsilon, 0, 1)
+
+        experience, _ = _play(saturated, experience, end, key, _BATCH)
+        experience, stopped = _play(planned, experience, end, key, batch=1)
         ending = jnp.where(stopped, jnp.int32(Status.STOPPED), jnp.int32(Status.CAPPED))
         return experience, jnp.where(self.epsilon > 0, ending, jnp.int32(Status.OK))
 
@@ -107,10 +108,14 @@ class CountBonus(Explorer):
     def explore(
         self, experience: Experience, budget: Int[ArrayLike, ""], key: PRNGKeyArray
     ) -> tuple[Experience, Int[ArrayLike, ""]]:
-        def plan(counts: Counts) -> tuple[Array, Array]:
-            return self.plan(counts), jnp.bool(False)
+        before = experience.simulator.episodes_used
 
-        return _play(plan, experience, budget, key, self.batch)[0], jnp.int32(Status.OK)
+        def planned(experience: Experience) -> tuple[Array, Array]:
+            # Counts change quickly at first, so early rounds are short.
+            length = 1 + (experience.simulator.episodes_used - before) // 16
+            return self.plan(experience.counts), length
+
+        return _play(planned, experience, before + budget, key, self.batch)[0], jnp.int32(Status.OK)
 
 
 def _greedy_plan(
@@ -121,30 +126,31 @@ def _greedy_plan(
     def choose(q: Array, _: None) -> tuple[Array, Array]:
         capped = counts.space.restrict(jnp.minimum(q, cap), -jnp.inf)
         best = capped.max(-1, keepdims=True)
-        return growth * best[:, 0], real(capped == best)
+        # Values that differ only by rounding are ties.
+        return growth * best[:, 0], real(capped >= best * (1 - 4 * jnp.finfo(q.dtype).eps))
 
     return backward(counts.model(), bonuses, choose)
 
 
 def _play(
-    plan: Callable[[Counts], tuple[Array, Array]],
+    plan: Callable[[Experience], tuple[Array, Array]],
     experience: Experience,
-    budget: Int[ArrayLike, ""],
+    end: Int[ArrayLike, ""],
     key: PRNGKeyArray,
     batch: int,
 ) -> tuple[Experience, Bool[Array, ""]]:
-    """Plan and play in turn, until the budget is spent or the plan says that it knows enough."""
-    before = experience.simulator.episodes_used
+    """Plan and play in turn, until the count of episodes is `end`. Returns whether it ended early.
+
+    `plan` gives a policy and how many episodes to play it for: at most `batch`, and 0 to stop.
+    """
 
     def unfinished(carry: tuple[Experience, Array]) -> Array:
-        return ~carry[1] & (carry[0].simulator.episodes_used - before < budget)
+        return ~carry[1] & (carry[0].simulator.episodes_used < end)
 
     def play_round(carry: tuple[Experience, Array]) -> tuple[Experience, Array]:
-        experience, _ = carry
-        played = experience.simulator.episodes_used - before
-        policy, enough = plan(experience.counts)
-        # Counts change quickly at first, so early rounds are short.
-        length = jnp.where(enough, 0, jnp.minimum(1 + played // 16, budget - played))
-        return experience.play(policy, jax.random.fold_in(key, played), batch, length)[0], enough
+        experience, used = carry[0], carry[0].simulator.episodes_used
+        policy, length = plan(experience)
+        limit = jnp.minimum(length, end - used)
+        return experience.play(policy, jax.random.fold_in(key, used), batch, limit)[0], length == 0
 
     return lax.while_loop(unfinished, play_round, (experience, jnp.bool(False)))
