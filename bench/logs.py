@@ -1,7 +1,6 @@
 """Held-out likelihood on real and thin logs, and MCE IRL beside econirl's."""
 
 import multiprocessing
-import time
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import distribution
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import jaxail as jx
+from bench.timing import timed
 
 SUPERMARKET = str(distribution("econirl").locate_file("econirl/datasets/supermarket_data.csv"))
 COMPARED = ["calibrated", "per-step cloning", "action frequencies", "uniform"]
@@ -35,15 +35,6 @@ def held_out():
         print(table.mean().round(4).to_string(header=False), end="\n\n")
 
 
-def warm_seconds(run, repeats):
-    result, seconds = run(), []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - start)
-    return result, min(seconds)
-
-
 def econirl_fits():
     """In a process of its own, since importing econirl turns on float64."""
     from econirl.core.types import DDCProblem
@@ -65,7 +56,7 @@ def econirl_fits():
             estimator = MCEIRLEstimator(compute_se=False)
             return estimator.estimate(panel, reward, problem, env.transition_matrices)
 
-        result, seconds = warm_seconds(run, repeats=2)
+        result, _, seconds = timed(run, repeats=1)
         fits[f"econirl, {name}"] = float(result.log_likelihood) / panel.num_observations, seconds
     return fits, np.asarray(env.feature_matrix)
 
@@ -81,7 +72,7 @@ def irl():
         def run(demos=demos):
             return np.asarray(jx.MCEIRL(features).fit(jx.Task(demos), jax.random.key(0)).policy)
 
-        policy, seconds = warm_seconds(run, repeats=10)
+        policy, _, seconds = timed(run)
         chances = policy[log.step, log.state, log.action]
         fits[f"jaxail, horizon {horizon}"] = np.log(chances).mean(dtype=float), seconds
     print("MCE IRL on the supermarket log with econirl's 5 features, warm")

@@ -103,6 +103,11 @@ def test_steps_put_the_rows_in_order(read, steps):
     assert read("\n".join(["id,time,state,action", *rows])).state.tolist() == [0, 1, 2]
 
 
+def test_no_transition_is_counted_across_missing_steps(read):
+    log = read("step,state,action\n1,0,a\n2,1,a\n5,2,a\n6,3,a\n")
+    assert log.successor.tolist() == [1, -1, 3, -1]
+
+
 def test_labels_are_kept(read):
     log = read('id,state,action\n1,007,None\n1,NA,-1\n1,"a, ""b""",None\n1,7,=1+1\n')
     assert set(log.states) == {"007", "7", "NA", 'a, "b"'}

@@ -99,7 +99,8 @@ def _assemble(table: Table, horizon: int | None) -> Log:
         require(table, columns.get(role, []), role)
     stops, ends = _endings(table, columns)
     episode = _episodes(table, columns, stops)
-    order = _order(table, columns["step"], episode)
+    moments = [times(table, column) for column in columns["step"]]
+    order = _order(table, moments, episode)
 
     episode = episode[order]
     first = np.diff(episode, prepend=-1) != 0
@@ -132,7 +133,8 @@ def _assemble(table: Table, horizon: int | None) -> Log:
 
     state, successor, states = _states(table, columns)
     state, successor, ends, last = (x[order] for x in (state, successor, ends, last))
-    successor = np.where((successor == EMPTY) & ~last, np.roll(state, -1), successor)
+    follows = ~last & ~_skips(moments, order, last)
+    successor = np.where((successor == EMPTY) & follows, np.roll(state, -1), successor)
     ended = ends | (np.roll(ends & ~decided[order], -1) & ~last)
     rows = table.cells.index.to_numpy()[order]
     log = Log(states, actions, episode, step, state, action[order], successor, ended, rows)
@@ -179,23 +181,31 @@ def _rank(ids: pd.Index) -> np.ndarray:
     return order[np.argsort(words.str.len()[order], kind="stable")].argsort()
 
 
-def _order(table: Table, steps: list[Column], episode: np.ndarray) -> np.ndarray:
+def _order(table: Table, moments: list[np.ndarray], episode: np.ndarray) -> np.ndarray:
     """The rows by episode and then step. Without steps, the table's order holds."""
     key = episode.astype(np.int64)
-    for column in steps:
-        ranks, distinct = pd.factorize(times(table, column), sort=True)
-        key = (pd.factorize(key, sort=True)[0] if len(steps) > 1 else key) * len(distinct) + ranks
+    for moment in moments:
+        ranks, distinct = pd.factorize(moment, sort=True)
+        key = (pd.factorize(key, sort=True)[0] if len(moments) > 1 else key) * len(distinct) + ranks
     order = np.argsort(key, kind="stable")
-    if steps:
+    if moments:
         twins = np.flatnonzero(np.diff(key[order]) == 0)
         if len(twins):
             earlier, later = order[twins[0] :][:2].tolist()
             raise InputError(
                 f"Row {table.cells.index[later]} repeats the episode and step of row "
-                f"{table.cells.index[earlier]}: both have {steps[0].at(later)}. Remove one, or "
+                f"{table.cells.index[earlier]}. Remove one, or "
                 f"name the columns that tell them apart with {option('episode')}."
             )
     return order
+
+
+def _skips(moments: list[np.ndarray], order: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """In a log whose steps mostly count up by 1, the ordered rows after which some are missing."""
+    if len(moments) != 1:
+        return np.zeros_like(last)
+    rise = np.diff(moments[0][order], append=0)
+    return (rise > 1) & (2 * (rise[~last] == 1).sum() > (~last).sum())
 
 
 def _states(table: Table, columns: Columns) -> tuple[np.ndarray, np.ndarray, Labels]:
