@@ -51,5 +51,6 @@ from .learners.tabular.oal import OAL as OAL
 from .learners.task import Fit as Fit
 from .learners.task import Status as Status
 from .learners.task import Task as Task
+from .report import draw as draw
 
 __version__: str

@@ -79,6 +79,12 @@ def summary(
     return grid[0] if len(grid) == 1 else grid
 
 
+def line_style(i: int) -> dict[str, Any]:
+    """The look of the i-th line."""
+    cycles = {"color": _COLOURS, "marker": _MARKERS, "dashes": _DASHES}
+    return {name: cycle[i % len(cycle)] for name, cycle in cycles.items()} | {"markersize": 4.5}
+
+
 def save(axes: Any, stem: Path) -> None:
     """Write the figure that holds these axes as PNG and PDF, and close it."""
     figure = np.ravel(axes)[0].figure
@@ -118,18 +124,11 @@ def _lines(
         if line[x].isna().to_numpy().all():  # This learner lacks the axis, so it is level along it.
             line = line.iloc[[0] * len(values)].assign(**{x: values})
         line = line.assign(_place=[places[value] for value in line[x]]).sort_values("_place")
-        i = series.index(str(name))
-        colour = _COLOURS[i % len(_COLOURS)]
-        ax.plot(
-            line["_place"],
-            line[metric],
-            color=colour,
-            marker=_MARKERS[i % len(_MARKERS)],
-            markersize=4.5,
-            dashes=_DASHES[i % len(_DASHES)],
-            gid=name,
+        style = line_style(series.index(str(name)))
+        ax.plot(line["_place"], line[metric], gid=name, **style)
+        ax.fill_between(
+            line["_place"], line["low"], line["high"], color=style["color"], alpha=0.15, lw=0
         )
-        ax.fill_between(line["_place"], line["low"], line["high"], color=colour, alpha=0.15, lw=0)
     ax.set_xlabel(x)
     spread = numeric and values and min(values) > 0 and max(values) >= 25 * min(values)
     if numeric and (spread if log is None else log):

@@ -1,0 +1,95 @@
+"""`mbtail` on real Gymnasium environments: its gap, its returns and its time per step."""
+
+import time
+
+import gymnasium
+import jax
+import numpy as np
+
+import jaxail as jx
+from bench.timing import configure, row
+from jaxail.experiment.statistics import average
+
+SEEDS, EPISODES = 20, 1000
+
+
+class Counted(gymnasium.Wrapper):
+    steps = resets = 0
+
+    def step(self, action):
+        self.steps += 1
+        return self.env.step(action)
+
+    def reset(self, **options):
+        self.resets += 1
+        return self.env.reset(**options)
+
+
+def interval(values):
+    return "{:.3g} [{:.3g}, {:.3g}]".format(*average(np.array(values, float), "mean", 0.95))
+
+
+def per_step(env, call):
+    steps, start = env.steps, time.perf_counter()
+    jax.block_until_ready(call())
+    return (time.perf_counter() - start) / (env.steps - steps)
+
+
+def bare_loop(env, horizon):
+    for actions in (
+        np.random.default_rng(0).integers(env.action_space.n, size=(EPISODES, horizon)).tolist()
+    ):
+        env.reset()
+        for action in actions:
+            if env.step(action)[2]:
+                break
+
+
+def against_the_model(name, horizon):
+    counted, mdp = Counted(gymnasium.make(name)), jx.envs.from_gymnasium(name, horizon)
+    env, best, gaps = jx.envs.stepped(counted, horizon), jx.plan(mdp), []
+    for seed in range(SEEDS):
+        demos = env.demonstrate(best.policy, 10, seed)
+        task, counted.resets = jx.Task(demos, simulator=env.simulator(), episodes=EPISODES), 0
+        fit = jax.block_until_ready(jx.MBTAIL().fit(task, jax.random.key(seed)))
+        assert counted.resets == fit.episodes_used
+        gaps.append(best.value - jx.evaluate(mdp, fit.policy))
+    modelled = jx.sweep(mdp, ["mbtail"], seeds=SEEDS, demos=10, episodes=EPISODES).table["gap"]
+    bare, ratios = per_step(counted, lambda: bare_loop(counted, horizon)), []
+    for learner in (jx.MBTAIL(), jx.MBTAIL.paper(), jx.OAL()):
+        times = [
+            per_step(counted, lambda x=learner: x.fit(task, jax.random.key(0))) for _ in range(3)
+        ]
+        ratios.append(min(times) / bare)
+    row(name, interval(gaps), interval(modelled), *ratios)
+
+
+def without_a_model(label, env, expert, demos, episodes, trials):
+    returns = {"expert": [], "bc": [], "bc-pooled": [], "mbtail": [], "anchored": []}
+    learners = jx.BC(), jx.PooledBC(), jx.MBTAIL(), jx.Anchored()
+    for seed in range(5):
+        task = jx.Task(
+            env.demonstrate(expert, demos, seed), simulator=env.simulator(), episodes=episodes
+        )
+        policies = [
+            expert,
+            *(learner.fit(task, jax.random.key(seed)).policy for learner in learners),
+        ]
+        for means, policy in zip(returns.values(), policies, strict=True):
+            means.append(env.returns(policy, trials, 100 + seed).mean())
+    row(label, demos, episodes, *(float(np.mean(means)) for means in returns.values()))
+
+
+def main():
+    configure()
+    row("Environment", "Gap, stepped", "Gap, model", "Time / bare: mbtail", "mbtail-paper", "oal")
+    against_the_model("FrozenLake-v1", 50)
+    against_the_model("Taxi-v4", 20)
+    row("Environment", "Demos", "Episodes", "Expert", "bc", "bc-pooled", "mbtail", "anchored")
+    blackjack, car = jx.envs.stepped("Blackjack-v1", 8), jx.envs.stepped("MountainCar-v0", bins=12)
+    without_a_model("Blackjack-v1", blackjack, lambda hand, _: int(hand[0] < 17), 200, 1000, 2000)
+    without_a_model("MountainCar-v0", car, lambda x, _: 2 if x[1] >= 0 else 0, 10, 100, 50)
+
+
+if __name__ == "__main__":
+    main()
