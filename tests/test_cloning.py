@@ -57,6 +57,12 @@ def test_pooling_is_chosen_from_the_data(seed):
     close(found.acting, changing)
 
 
+def test_two_decisions_that_agree_do_not_imply_certainty():
+    counts = np.zeros((H, S, A), np.float32)
+    counts[0, 0, 0] = counts[0, 1, 1] = 2
+    assert 0.05 < clone(SPACE, counts).calibrated[0, 0, 1] < 0.4
+
+
 def test_padding_in_an_absorbing_state_does_not_sway_the_clone():
     # The expert takes action 1, and ends in state 2. Its padding there is action 0.
     states = np.array([[0, 2, 2, 2, 2]] * 5)

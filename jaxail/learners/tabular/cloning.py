@@ -87,8 +87,10 @@ def _choose(counts: Array, prior: Array) -> Float[Array, ""]:
         return (counts * jnp.log(jnp.where(counts > 0, chances, 1))).sum((1, 2)).sum()
 
     candidates = real(_LOG_STRENGTHS)
+    # The prior is worth one surprise, so that a few decisions that agree do not imply certainty.
+    scores = lax.map(score, candidates) + jnp.minimum(candidates, 0)
     # Thin data leaves many strengths nearly tied, and their mean is steadier than the winner.
-    return jnp.exp(inner(jax.nn.softmax(lax.map(score, candidates)), candidates))
+    return jnp.exp(inner(jax.nn.softmax(scores), candidates))
 
 
 def _steps_agree(counts: Float[Array, "H S A"], uniform: Float[Array, "1 S A"]) -> Bool[Array, ""]:
