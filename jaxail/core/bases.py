@@ -126,6 +126,7 @@ class KernelFeatures(eqx.Module):
 
     def gram(self, pairs: Float[Array, "H S A"]) -> Float[Array, "H d d"]:
         """Σ_{s,a} pairs(s, a) ∫ φφᵀ ds'."""
+        checks.size("∫ φφᵀ for all pairs", self.table[0].size * self.size, "Use fewer features.")
         each = contract("tip,tjp,t->pij", self.table, self.table, self.states.weights)
         return contract("hp,pij->hij", pairs.reshape(len(pairs), -1), each)
 
@@ -138,7 +139,7 @@ class KernelFeatures(eqx.Module):
             return self.gram(real(log.counts(recorded))), moment
 
         def episode(pairs: tuple[Array, Array]) -> Array:
-            rows = jax.vmap(self.row, out_axes=0)(*pairs).mT
+            rows = jax.vmap(self.row)(*pairs).mT
             weighted = rows * self.states.weights[None, None]
             return (weighted[:, :, None] * rows[:, None]).sum(-1)
 
@@ -159,17 +160,7 @@ class KernelFeatures(eqx.Module):
         table, totals = np.asarray(self.table, np.float64), self.integrate(self._ones())
         pairs = (self.states.size, self.actions.size)
         if isinstance(self.states, Box):
-            error = np.abs(np.asarray(self._refined_totals() - totals)).T.reshape(*pairs, -1)
-            error /= np.maximum(np.abs(table).T @ np.asarray(self.states.weights), 1e-30).max(0)
-            checks.refuse_where(
-                error > QUADRATURE,
-                "∫ phi ds'",
-                ("node", "action", "feature"),
-                lambda i: (
-                    f"changes by {error[i]:.1%} with twice the nodes, so there are too few "
-                    f"for the kernel's width. Try nodes={self.states.refined().nodes}."
-                ),  # type: ignore
-            )
+            self._check_nodes(totals, self.states.nodes)
         totals = np.asarray(totals, np.float64).T
         if self.mixture:
             bad = (np.abs(totals - 1) > self.tol) | (table.min(0).T < 0)
@@ -189,6 +180,20 @@ class KernelFeatures(eqx.Module):
                 "phi has no valid kernel in its span: no θ makes φᵀθ non-negative with a total of "
                 "1 for every state and action. Add a feature that is itself a kernel."
             )
+
+    def _check_nodes(self, totals: Float[Array, "d SA"], nodes: int) -> None:
+        error = np.abs(np.asarray(self._refined_totals() - totals)).T
+        error /= np.maximum(np.abs(self.table).T @ np.asarray(self.states.weights), 1e-30).max(0)
+        error = error.reshape(self.states.size, self.actions.size, -1)
+        checks.refuse_where(
+            error > QUADRATURE,
+            "∫ phi ds'",
+            ("node", "action", "feature"),
+            lambda i: (
+                f"changes by {error[i]:.1%} with twice the nodes, so there are too few "
+                f"for the kernel's width. Try nodes={2 * nodes}."
+            ),
+        )
 
     def _ones(self) -> Float[Array, " S"]:
         return jnp.ones(self.states.size)

@@ -123,9 +123,9 @@ def _is_table(feature: Any) -> bool:
     return feature is not None and not callable(feature)
 
 
-def _domain(name: str, given: Any, continuous: type) -> Domain:
-    if isinstance(given, Finite | continuous):
-        return given  # type: ignore
+def _domain(name: str, given: Any, continuous: type[Box]) -> Domain:
+    if isinstance(given, (Finite, continuous)):
+        return given
     checks.number(f"{name}, if not of the class {continuous.__name__},", given, low=1, whole=True)
     return Finite(int(given))
 

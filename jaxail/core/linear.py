@@ -140,9 +140,9 @@ def _per_step(name: str, given: Any, label: str, horizon: int, size: int) -> Arr
 
 def _start_density(states: Domain, initial: Any) -> Partial:
     if callable(initial):
-        heights = jax.vmap(initial)(states.points)
+        heights = jax.vmap(as_pytree(initial))(states.points)
         checks.probabilities("initial", heights, ["node"])
-        if not checks.is_traced(heights) and not np.any(heights):
+        if not checks.is_traced(heights) and not np.asarray(heights).any():
             raise InputError("initial is 0 at every node. Widen it, or use more nodes.")
         return as_pytree(initial)
     if states != states.refined():

@@ -92,10 +92,11 @@ class PathSimulator(Simulator):
     ) -> tuple[Simulator, Paths]:
         # Tracing `play` here costs no run time: the compiler drops the episodes that it returns.
         counted, _ = super().rollout(policy, key, n, limit)
-        kept = jnp.arange(n, dtype=jnp.int32)[:, None] < counted.episodes_used - self.episodes_used
+        kept = jnp.arange(n, dtype=jnp.int32)[:, None] < (n if limit is None else limit)
         points, actions = self._walk(policy, key, n)
-        nodes = (jnp.where(kept, x, MISSING) for x in (_nearest(self.states, points), actions))
-        return counted, Paths(self.space, *nodes, points, self.actions.points[actions])
+        states = jnp.where(kept, _nearest(self.states, points), MISSING)
+        taken = jnp.where(kept, actions, MISSING)
+        return counted, Paths(self.space, states, taken, points, self.actions.points[actions])
 
     def play(
         self, policy: Float[Array, "H S A"], key: PRNGKeyArray, n: int, played: Int[Array, ""]

@@ -66,5 +66,5 @@ def prepare(shared: MDP | None, recipe: Recipe, seed: Int[Array, ""]) -> Instanc
     if recipe.offline:
         behaviour = blur(expert, recipe.offline_noise)
         offline = demonstrate(mdp, behaviour, recipe.offline, stream(seed, "offline"))
-    occupancies = (forward(mdp.truth, mdp.lift(policy)) for policy in (expert, uniform))
-    return Instance(own, demos, offline, *occupancies, stream(seed, "learner"))
+    wanted, idle = (forward(mdp.truth, mdp.lift(policy)) for policy in (expert, uniform))
+    return Instance(own, demos, offline, wanted, idle, stream(seed, "learner"))

@@ -1,12 +1,11 @@
 """One run: hand the learner its task, then score its answer against the truth."""
 
-import functools
-
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxail.core import checks
+from jaxail.core.bases import RewardFeatures
 from jaxail.core.mdp import MDP
 from jaxail.core.numerics import real
 from jaxail.core.scans import forward
@@ -62,7 +61,7 @@ def run(shared: MDP | None, attempt: Attempt, instance: Instance) -> dict[str, A
         features=mdp.features,
         max_episodes=attempt.max_episodes,
     )
-    truth, mixture = mdp.truth, None
+    truth, mixture, steps = mdp.truth, None, real(0)
     if isinstance(learner, IterativeLearner):
         fit, total = learner.watch(
             task,
@@ -70,7 +69,8 @@ def run(shared: MDP | None, attempt: Attempt, instance: Instance) -> dict[str, A
             lambda total, iterate: total + forward(truth, mdp.lift(iterate)),
             jnp.zeros(truth.space.shape),
         )
-        mixture = total / real(learner.steps(task))
+        steps = real(learner.steps(task))
+        mixture = total / steps
     else:
         fit = learner.fit(task, instance.learner_key)
     if not isinstance(fit, Fit):
@@ -93,15 +93,7 @@ def run(shared: MDP | None, attempt: Attempt, instance: Instance) -> dict[str, A
     if mixture is not None:
         scores["mean_gap"] = expert_value - _value(truth, mixture)
     if truth.features is not None:
-        distance = functools.partial(truth.features.reward.distance, instance.expert_occupancy)
-        scores["uniform_distance"] = uniform = distance(instance.uniform_occupancy)
-        scores |= {"distance": (own := distance(occupancy)), "relative_distance": own / uniform}
-        if mixture is not None and isinstance(learner, IterativeLearner):
-            scores |= {
-                "mixture_distance": (mixed := distance(mixture)),
-                "relative_mixture_distance": mixed / uniform,
-                "regret": real(learner.steps(task)) * mixed,
-            }
+        scores |= _distances(truth.features.reward, instance, occupancy, mixture, steps)
     if truth is mdp:  # A target on the nodes cannot be compared with a finer occupancy.
         scores |= _account(mdp, instance.expert_occupancy, fit, occupancy)
     return scores
@@ -111,11 +103,30 @@ def _value(mdp: MDP, occupancy: Float[Array, "H S A"]) -> Float[Array, ""]:
     return (occupancy * jnp.broadcast_to(mdp.rewards, occupancy.shape)).sum((1, 2)).sum()
 
 
+def _distances(
+    features: RewardFeatures,
+    instance: Instance,
+    occupancy: Float[Array, "H S A"],
+    mixture: Float[Array, "H S A"] | None,
+    steps: Float[Array, ""],
+) -> dict[str, Array]:
+    """D_R of the returned policy, and of the mixture of `steps` iterates if there is one."""
+    own = features.distance(instance.expert_occupancy, occupancy)
+    uniform = features.distance(instance.expert_occupancy, instance.uniform_occupancy)
+    scores = {"distance": own, "relative_distance": own / uniform, "uniform_distance": uniform}
+    if mixture is not None:
+        mixed = features.distance(instance.expert_occupancy, mixture)
+        scores["mixture_distance"], scores["relative_mixture_distance"] = mixed, mixed / uniform
+        scores["regret"] = steps * mixed
+    return scores
+
+
 def _status(mdp: MDP, task: Task, fit: Fit, policy: Float[Array, "H S A"]) -> Int[Array, ""]:
     sums_to_one = jnp.abs(policy.sum(-1) - 1) <= checks.ROUNDING
     valid = sums_to_one.all() & (policy >= 0).all() & (mdp.space.restrict(policy) == policy).all()
     status = jnp.where(valid, jnp.int32(fit.status), jnp.int32(Status.INVALID))
-    return jnp.where(fit.episodes_used > task.episodes, jnp.int32(Status.OVERSPENT), status)
+    overspent = jnp.greater(fit.episodes_used, task.episodes)
+    return jnp.where(overspent, jnp.int32(Status.OVERSPENT), status)
 
 
 def _account(

@@ -102,7 +102,7 @@ class Regressed(Evidence):
         return self.width() * jnp.sqrt(self.ridge) / prior
 
     def coverage(self, occupancy: Float[Array, "H S A"]) -> Float[Array, " H"]:
-        # Directions that neither side has must not count, hence the trace of ridge in the data.
+        # The floor keeps out the directions in which neither side has anything.
         scales, axes = jnp.linalg.eigh(self.grams)
         floor = 10 * jnp.finfo(scales.dtype).eps * scales[:, -1:]
         whiten = axes * lax.rsqrt(jnp.maximum(scales, floor))[:, None]

@@ -2,6 +2,7 @@
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxail.core.features import Features
@@ -28,7 +29,8 @@ def regret(
     mdp: MDP, expert: Policy, learner: IterativeLearner, task: Task, key: PRNGKeyArray
 ) -> Float[Array, " K"]:
     """Regret(k) of (2.5) for k = 1 to K, in one run: k times D_R of the mixture so far."""
-    return _regret(mdp, _true_occupancy(mdp, expert), learner, task, key, int(learner.steps(task)))  # type: ignore
+    steps = int(np.asarray(learner.steps(task)))
+    return _regret(mdp, _true_occupancy(mdp, expert), learner, task, key, steps)
 
 
 def intrinsic_uncertainty(mdp: MDP, expert: Policy, learner: PGAP, task: Task) -> Float[Array, ""]:
@@ -82,6 +84,6 @@ def _regret(
         gaps += expert - forward(mdp.truth, mdp.lift(iterate))
         return k + 1, gaps, curve.at[k].set(features.distance(gaps, zeros))
 
-    return learner.watch(task, key, observe, (jnp.int32(0), zeros, jnp.zeros(max(steps, 1))))[1][2][
-        :steps
-    ]
+    start = jnp.int32(0), zeros, jnp.zeros(max(steps, 1))
+    _, (_, _, curve) = learner.watch(task, key, observe, start)
+    return curve[:steps]

@@ -9,7 +9,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import normalise, real
-from jaxail.core.paths import map_episodes
 from jaxail.core.scans import backward, follow, forward
 from jaxail.core.trajectories import Trajectories
 from jaxail.errors import InputError, check_names
@@ -167,6 +166,5 @@ def _initial(task: Task) -> Float[Array, " S"]:
         return task.exact[0].sum(-1)
     total = jnp.zeros(task.space.states)
     for log in task.logs():
-        starts = map_episodes(task.features.states.spread, task.features.locate(log)[:, 0])
-        total += jnp.where(log.states[:, :1] >= 0, starts, 0).sum(0)
+        total += task.features.states.tally(task.features.locate(log)[:, 0], log.states[:, 0] >= 0)
     return normalise(total, 1 / task.space.states)
