@@ -45,9 +45,11 @@ class Actor(eqx.Module):
         rate = real(rule.policy_rate)
         rates = rate * lax.rsqrt(squares + 1e-12) if rule.adaptive else jnp.full_like(squares, rate)
         change = rates[:, None, None] * advantage
-        logits = self.logits + change
-        logits = logits - _best(space, logits)  # Near 0, small steps are not lost to rounding.
-        return Actor(logits, space.softmax(logits + change if ahead else logits), squares)
+        played = self.logits + (2 * change if ahead else change)
+        shift = _best(space, played)  # Near 0, small steps are not lost to rounding.
+        weights = space.restrict(jnp.exp(played - shift))
+        policy = weights / weights.sum(-1, keepdims=True)
+        return Actor(self.logits + change - shift, policy, squares)
 
 
 class Adversary(eqx.Module):
