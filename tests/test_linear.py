@@ -77,14 +77,15 @@ def iterates(learner, task):
 @pytest.mark.parametrize("one_hot", [False, True])
 def test_the_paper_presets_follow_the_transcription_step_by_step(one_hot):
     rates = {"policy_rate": 6.0, "reward_rate": 8.0}
+    penalty = 0.02 if one_hot else 0.1  # So that the clip acts on some entries and not on all.
     with jax.enable_x64():
         c = Case()
         task, phi = c.task(None if one_hot else c.phi), oracle.one_hot(S, A) if one_hot else c.phi
         online = iterates(jx.OGAP.paper(bonus_scale=0.03, **rates), task)
-        offline = iterates(jx.PGAP.paper(iterations=K, penalty_scale=0.02, **rates), task)
+        offline = iterates(jx.PGAP.paper(iterations=K, penalty_scale=penalty, **rates), task)
     close(online, oracle.ogap(phi, c.psi, c.target, c.states, c.actions, 0.03, (6, 8)), 1e-10)
     data = c.initial, c.states, c.actions
-    expected, clipped = oracle.pgap(phi, c.psi, c.target, *data, K, 0.02, (6, 8))
+    expected, clipped = oracle.pgap(phi, c.psi, c.target, *data, K, penalty, (6, 8))
     close(offline, expected, 1e-4)
     assert 0.01 < clipped < 0.9
     assert min(np.ptp(online), np.ptp(offline)) > 0.8

@@ -43,9 +43,9 @@ def test_draws_follow_the_density_and_not_its_histogram():
     def draw(key):
         return box.sample(lambda s: jnp.exp(-(((s - 0.45) / 0.06) ** 2) / 2), key)
 
-    drawn = np.asarray(jax.jit(jax.vmap(draw))(jax.random.split(KEY, 50_000)))
-    assert stats.kstest(drawn, stats.norm(0.45, 0.06).cdf).statistic < 0.007
-    assert abs(drawn.std() / 0.06 - 1) < 0.01  # The histogram's is 2.7% wider.
+    drawn = np.asarray(jax.jit(jax.vmap(draw))(jax.random.split(KEY, 200_000)))
+    assert stats.kstest(drawn, stats.norm(0.45, 0.06).cdf).statistic < 0.004
+    assert abs(drawn.std() / 0.06 - 1) < 0.005  # The histogram's is 2.7% wider.
 
 
 def test_episodes_quadrature_and_twice_the_nodes_agree():

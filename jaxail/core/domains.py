@@ -22,7 +22,7 @@ from jaxail.errors import InputError
 Point = Shaped[Array, "*point"]
 """An index of a finite set, a number in an interval, or a pair of numbers in a rectangle."""
 
-_PROPOSALS = 4
+_PROPOSALS = 8
 """On nodes that can integrate the density most proposals are accepted, so a few are enough."""
 
 
