@@ -55,13 +55,13 @@ def clone(space: Space, counts: Float[Array, "H S A"]) -> Clones:
     uniform = space.policy(jnp.zeros_like(by_state))
 
     overall, overall_held = _shrink(by_action, uniform, 1), _held_out(by_action, uniform, 1)
-    beta = _choose(by_state, overall_held)
-    alpha = _choose(counts, _held_out(by_state, overall_held, beta))
+    bold_beta, beta = _choose(by_state, overall_held)
+    bold_alpha, alpha = _choose(counts, _held_out(by_state, overall_held, bold_beta))
     pooled = _steps_agree(counts, uniform)
     return Clones(
         calibrated=_shrink(counts, _shrink(by_state, overall, beta), alpha),
-        acting=_shrink(counts, normalise(by_state, overall), jnp.where(pooled, alpha, 0)),
-        per_step=_shrink(counts, overall, _choose(counts, overall_held)),
+        acting=_shrink(counts, normalise(by_state, overall), jnp.where(pooled, bold_alpha, 0)),
+        per_step=_shrink(counts, overall, _choose(counts, overall_held)[1]),
         overall=overall[0],
         pooled=pooled,
         step_strength=alpha,
@@ -79,18 +79,25 @@ def _held_out(counts: Array, prior: Array, strength: Array | float) -> Array:
     return (counts - taken + strength * prior) / (counts.sum(-1, keepdims=True) - taken + strength)
 
 
-def _choose(counts: Array, prior: Array) -> Float[Array, ""]:
-    """The strength at which each decision is best predicted from the others."""
+def _choose(counts: Array, prior: Array) -> tuple[Array, Array]:
+    """The strength at which each decision is best predicted from the others, and a wary one.
+
+    The wary one allows for one surprise, so that a few decisions that agree imply no certainty.
+    Predicting needs that, while acting on it would only add mistakes.
+    """
 
     def score(log_strength: Array) -> Array:
         chances = _held_out(counts, prior, jnp.exp(log_strength))
         return (counts * jnp.log(jnp.where(counts > 0, chances, 1))).sum((1, 2)).sum()
 
     candidates = real(_LOG_STRENGTHS)
-    # The prior is worth one surprise, so that a few decisions that agree do not imply certainty.
-    scores = lax.map(score, candidates) + jnp.minimum(candidates, 0)
-    # Thin data leaves many strengths nearly tied, and their mean is steadier than the winner.
-    return jnp.exp(inner(jax.nn.softmax(scores), candidates))
+    scores = lax.map(score, candidates)
+
+    def mean(scores: Array) -> Array:
+        # Thin data leaves many strengths nearly tied, and their mean is steadier than the winner.
+        return jnp.exp(inner(jax.nn.softmax(scores), candidates))
+
+    return mean(scores), mean(scores + jnp.minimum(candidates, 0))
 
 
 def _steps_agree(counts: Float[Array, "H S A"], uniform: Float[Array, "1 S A"]) -> Bool[Array, ""]:
