@@ -41,6 +41,7 @@ from .learners.tabular.explore import CountBonus as CountBonus
 from .learners.tabular.explore import Explorer as Explorer
 from .learners.tabular.explore import RFExpress as RFExpress
 from .learners.tabular.irl import MCEIRL as MCEIRL
+from .learners.tabular.irl import soft_plan as soft_plan
 from .learners.tabular.match import Match as Match
 from .learners.tabular.match import Matcher as Matcher
 from .learners.tabular.match import RegretMatching as RegretMatching

@@ -219,7 +219,8 @@ def test_learners_keep_to_their_budget_and_to_legal_actions(learner):
     def check(seed):
         mdp, budget, key = problem(seed, legal=LEGAL).mdp, seed % 50, jax.random.key(seed)
         demos = jx.demonstrate(mdp, jx.plan(mdp).policy, 3, key)
-        found = fit(jx.Task(demos, simulator=mdp.simulator(), episodes=budget, model=mdp), key)
+        free = problem(seed).mdp  # Only the demonstrations carry the mask.
+        found = fit(jx.Task(demos, simulator=free.simulator(), episodes=budget, model=free), key)
         assert found.episodes_used == (0 if "episodes" in learner.ignores else budget)
         policy = np.asarray(found.policy)
         close(policy.sum(-1), 1)

@@ -149,7 +149,7 @@ def _firsts(classes: Int[np.ndarray, " S"]) -> Int[np.ndarray, " S"]:
     return firsts[inverse]
 
 
-def _differs(values: Float[np.ndarray, "S A"], first: Int[np.ndarray, " S"]) -> np.ndarray:
+def _differs(values: Float[np.ndarray, "S A"], first: Int[np.ndarray, " S"]) -> Any:
     return (np.abs(values - values[first]) > _TOLERANCE).any(1)
 
 

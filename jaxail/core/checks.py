@@ -1,13 +1,13 @@
 """Checks at the door. Shapes are always checked, and values unless they are being traced."""
 
 import math
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.core import Tracer
 
 from jaxail.errors import InputError
 
@@ -21,7 +21,7 @@ PAIR_AXES = ("step", "state", "action")
 
 
 def is_traced(value: object) -> bool:
-    return isinstance(value, jax.core.Tracer)
+    return isinstance(value, Tracer)
 
 
 def number(
@@ -32,8 +32,8 @@ def number(
         return
     if isinstance(value, np.ndarray | np.generic | jax.Array) and value.ndim == 0:
         value = value.item()
-    right_kind = isinstance(value, numbers.Integral if whole else numbers.Real)
-    if right_kind and not isinstance(value, bool) and math.isfinite(value) and low <= value <= high:
+    right_kind = type(value) in ((int,) if whole else (int, float))
+    if right_kind and low <= value <= high and abs(value) < math.inf:
         return
     bounds = f" from {low:,} to {high:,}" if high < math.inf else f" of at least {low:,}"
     kind = "a whole number" if whole else "a number"

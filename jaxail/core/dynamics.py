@@ -8,6 +8,7 @@ leading axis that the shapes below write as `*H`. The row of a pair is s * A + a
 """
 
 import abc
+import functools
 
 import equinox as eqx
 import jax
@@ -96,7 +97,7 @@ class Rows(eqx.Module):
         terms = [
             p * values.at[s].get(**IN_BOUNDS) for s, p in zip(successors, chances, strict=True)
         ]
-        return sum(terms[1:], terms[0])
+        return functools.reduce(jnp.add, terms)
 
     def push(
         self, h: Step, mass: Float[Array, " R"], onto: Float[Array, " S"]

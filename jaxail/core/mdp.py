@@ -28,6 +28,14 @@ class Model(eqx.Module):
     def horizon(self) -> int:
         return self.space.horizon
 
+    def __repr__(self) -> str:
+        horizon, states, actions = self.space.shape
+        parts = [f"{states:,} states", f"{actions:,} actions", f"horizon {horizon:,}"]
+        timing = "the same at every step" if self.dynamics.stationary else "per step"
+        parts.append(f"{type(self.dynamics).__name__.lower()} dynamics, {timing}")
+        parts += [] if self.space.legal is None else ["an action mask"]
+        return f"{type(self).__name__}({', '.join(parts)})"
+
     def simulator(self) -> Simulator:
         """A source of episodes that shows no rewards and counts its use."""
         return ModelSimulator(self.space, self.dynamics, self.initial)

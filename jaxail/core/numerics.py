@@ -8,6 +8,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+Count = Int[Array, ""] | Any
+"""A whole number that may be traced, or held as a NumPy scalar so that it can be."""
+
 SHORT_ROW = 32
 """Rows up to this length are processed whole, which beats a search or a prefix scan."""
 

@@ -20,7 +20,7 @@ class Plan(eqx.Module):
 
 def plan(mdp: Model, rewards: Float[ArrayLike, "*H S A"] | None = None) -> Plan:
     """Solve the MDP by backward induction, for its own rewards or for `rewards`."""
-    return _plan(mdp, _rewards(mdp, rewards))
+    return _plan(mdp, rewards_of(mdp, rewards))
 
 
 def evaluate(
@@ -29,7 +29,7 @@ def evaluate(
     rewards: Float[ArrayLike, "*H S A"] | None = None,
 ) -> Float[Array, ""]:
     """The expected return of a policy, under the MDP's own rewards or under `rewards`."""
-    return _evaluate(mdp, _rewards(mdp, rewards), mdp.space.check_policy(policy))
+    return _evaluate(mdp, rewards_of(mdp, rewards), mdp.space.check_policy(policy))
 
 
 def occupancy(mdp: Model, policy: Float[ArrayLike, "H S A"]) -> Float[Array, "H S A"]:
@@ -46,7 +46,8 @@ def demonstrate(
     return _demonstrate(mdp, mdp.space.check_policy(policy), int(n), key)
 
 
-def _rewards(mdp: Model, rewards: ArrayLike | None) -> Array:
+def rewards_of(mdp: Model, rewards: ArrayLike | None) -> Array:
+    """The rewards that were given, checked, or else the MDP's own."""
     if rewards is not None:
         return mdp.space.check_rewards(rewards)
     if not isinstance(mdp, MDP):

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxail.core.abstraction import Abstraction
 from jaxail.core.dynamics import Dynamics
-from jaxail.core.numerics import IN_BOUNDS, cumulate, draw
+from jaxail.core.numerics import IN_BOUNDS, Count, cumulate, draw
 from jaxail.core.space import Space
 from jaxail.core.trajectories import MISSING, Trajectories
 
@@ -20,16 +20,17 @@ from jaxail.core.trajectories import MISSING, Trajectories
 class Simulator(eqx.Module):
     """An immutable source of episodes. The simulator that `rollout` returns has the new count."""
 
-    space: eqx.AbstractVar[Space]
-    stationary: eqx.AbstractVar[bool]
-    episodes_used: eqx.AbstractVar[Int[ArrayLike, ""]]
+    space: Space
+    stationary: bool = eqx.field(static=True)
+    """Whether the dynamics are the same at every step."""
+    episodes_used: Count
 
     def rollout(
         self,
         policy: Float[Array, "H S A"],
         key: PRNGKeyArray,
         n: int = 1,
-        limit: Int[ArrayLike, ""] | None = None,
+        limit: Count | None = None,
     ) -> tuple["Simulator", Trajectories]:
         """Play n episodes, or only the first `limit` of them. The others are left unrecorded.
 
@@ -65,9 +66,6 @@ class Simulator(eqx.Module):
 class ModelSimulator(Simulator):
     """Draws episodes from a model that it keeps to itself."""
 
-    space: Space
-    stationary: bool = eqx.field(static=True)
-    episodes_used: Int[ArrayLike, ""]
     _dynamics: Dynamics = eqx.field(repr=False)
     _starts: Float[Array, " S"] = eqx.field(repr=False)
 

@@ -2,6 +2,7 @@
 
 import zipfile
 from os import PathLike
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,7 @@ def from_npz(path: str | PathLike[str], horizon: int | None = None) -> MDP:
     """
     try:
         with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            arrays = dict(archive)
+            arrays: dict[str, Any] = dict(archive)
     except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(
             f"Cannot read {path} ({error}). Save plain arrays with "
@@ -29,4 +30,6 @@ def from_npz(path: str | PathLike[str], horizon: int | None = None) -> MDP:
         check_names("array", arrays, _REQUIRED + _OPTIONAL)
         if missing := [name for name in _REQUIRED if name not in arrays]:
             raise InputError(f"There is no array {missing[0]!r}. Save {', '.join(_REQUIRED)}.")
-        return MDP.from_arrays(**(arrays if horizon is None else arrays | {"horizon": horizon}))
+        if horizon is not None:
+            arrays["horizon"] = horizon
+        return MDP.from_arrays(**arrays)

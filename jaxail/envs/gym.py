@@ -9,7 +9,7 @@ from jaxail.core.mdp import MDP
 from jaxail.errors import InputError
 
 # These wrappers leave states, actions, rewards and termination as the model has them.
-_FAITHFUL_WRAPPERS = {
+FAITHFUL_WRAPPERS = {
     "HumanRendering",
     "OrderEnforcing",
     "PassiveEnvChecker",
@@ -101,7 +101,7 @@ def _check_model_is_true(env: Any) -> None:
             "Turn it off, or learn from it through jaxail.envs.stepped."
         )
     for wrapper in layers(env):
-        if type(wrapper).__name__ not in _FAITHFUL_WRAPPERS:
+        if type(wrapper).__name__ not in FAITHFUL_WRAPPERS:
             raise InputError(
                 f"The wrapper {type(wrapper).__name__} may change {name} in ways that its model "
                 "does not show. If it does not, pass env.unwrapped and a horizon."

@@ -3,7 +3,8 @@
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from jaxail.core import checks
 from jaxail.errors import InputError
 
 
-class Numbering(NamedTuple):
+@dataclass(frozen=True)
+class Numbering:
     number: Callable[[Any, int], int]
     """From an observation and the step to a state, below `count`."""
     count: int

@@ -50,7 +50,7 @@ def from_seals(env: Any, horizon: int | None = None, **options: Any) -> MDP:
             f"{type(base).__name__} is not tabular: it has no `transition_matrix`. "
             "Step it with jaxail.envs.stepped."
         )
-    if changing := {type(w).__name__ for w in gym.layers(env)} - gym._FAITHFUL_WRAPPERS:
+    if changing := {type(w).__name__ for w in gym.layers(env)} - gym.FAITHFUL_WRAPPERS:
         raise InputError(f"The model does not show {min(changing)}. Pass env.unwrapped.")
     transitions, given = np.array(base.transition_matrix), np.asarray(base.reward_matrix)
     if given.ndim == 3:

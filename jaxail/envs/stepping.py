@@ -49,7 +49,7 @@ class SteppedEnv:
         return Trajectories.from_arrays(self.space, states, actions)
 
     def returns(self, policy: Actor | ArrayLike, n: int, seed: int = 0) -> Float[np.ndarray, " n"]:
-        """The returns of n real episodes of `policy(observation, step)`, or of an [H,S,A] policy."""
+        """The returns of n episodes of `policy(observation, step)`, or of an [H,S,A] policy."""
         return self._run(policy, n, seed)[2]
 
     def actor(self, policy: Float[ArrayLike, "H S A"], seed: int = 0) -> Actor:
@@ -117,9 +117,6 @@ class SteppedEnv:
 
 
 class _SteppingSimulator(Simulator):
-    space: Space
-    stationary: bool = eqx.field(static=True)
-    episodes_used: Int[ArrayLike, ""]
     _fill: Callable[..., None] = eqx.field(static=True, repr=False)
 
     def play(

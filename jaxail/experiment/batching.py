@@ -84,6 +84,9 @@ class Program:
     Compilation goes on in the background, so that several programs use several cores.
     """
 
+    jaxpr: Any
+    """What one run computes."""
+
     def __init__(self, function: Callable[..., Any], layout: Layout, shared: Any, own: tuple):
         self.layout = layout
         (shared, own), fixed = eqx.partition((shared, own), _has_shape)

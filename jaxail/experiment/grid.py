@@ -38,7 +38,8 @@ def is_axis(value: Any) -> bool:
 def axis(name: str, given: Any) -> list[Any]:
     """The values of an axis as plain Python objects. A single value is an axis of one."""
     many = isinstance(given, list | range | tuple) or np.ndim(given) == 1
-    values = [v.item() if hasattr(v, "item") else v for v in (given if many else [given])]
+    listed: Any = given if many else [given]
+    values = [value.item() if hasattr(value, "item") else value for value in listed]
     if not values:
         raise InputError(f"{name} is an empty list. Give at least one value.")
     for i, value in enumerate(values):

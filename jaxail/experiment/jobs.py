@@ -41,6 +41,10 @@ class Point:
     attempt: Attempt
     instance_bytes: int
 
+    @property
+    def budget(self) -> int:
+        return np.asarray(self.attempt.episodes or 0).item()
+
 
 @dataclass(frozen=True)
 class Job:
@@ -113,7 +117,7 @@ def group(points: list[Point]) -> list[Job]:
         key = (point.label, id(point.mdp), signature((point.recipe, point.attempt)))
         jobs.setdefault(key, []).append(point)
     # A batch lasts as long as its longest run, so keep equal budgets together.
-    return [Job(sorted(job, key=lambda p: p.attempt.episodes or 0)) for job in jobs.values()]
+    return [Job(sorted(job, key=lambda point: point.budget)) for job in jobs.values()]
 
 
 def _check_size(spec: Spec) -> None:

@@ -140,8 +140,8 @@ def _code(programs: list[Program]) -> str:
 def _digest(tree: Any) -> str:
     digest = hashlib.sha256()
     for leaf in jax.tree.leaves(tree):
-        if eqx.is_array(leaf) and not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            digest.update(np.ascontiguousarray(leaf))
+        if eqx.is_array(leaf) and not jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            digest.update(np.ascontiguousarray(leaf).data)
         else:
             digest.update(_without_addresses(repr(leaf)).encode())
     return digest.hexdigest()[:16]

@@ -30,7 +30,8 @@ class Results:
     Failed runs keep their rows. Statistics leave them out, and count them under `failed`.
     """
 
-    table: pd.DataFrame
+    table: Any
+    """A pandas DataFrame."""
     axes: list[str]
     view: Mapping[str, Any] = field(default_factory=dict)
     """The sweep file's choice of `metric`, `x`, `log` and `slope`."""
@@ -52,7 +53,7 @@ class Results:
         )
         runs = runs.rename(columns={"point": "_point"}).sort_values("seed", kind="stable")
         runs = runs.drop_duplicates(["learner", "_point", "seed"])
-        table = grid.merge(runs, on=["learner", "_point"]).astype({"learner": str})
+        table: Any = grid.merge(runs, on=["learner", "_point"]).astype({"learner": str})
         table["status"] = table["status"].map({int(s): s.name.lower() for s in Status})
         scores = [name for name in COLUMNS if name in table]
         return cls(table.loc[:, ["learner", "seed", *axes, *scores]], axes, manifest["plot"])
@@ -190,7 +191,7 @@ class Results:
         ranked = sorted(self.axes, key=lambda a: (self.table[a].nunique(), a == "episodes"))
         return ranked[-1] if ranked and self.table[ranked[-1]].nunique() > 1 else None
 
-    def _groups(self, keys: Sequence[str]) -> Iterator[tuple[dict[str, Any], pd.DataFrame]]:
+    def _groups(self, keys: Sequence[str]) -> Iterator[tuple[dict[str, Any], Any]]:
         for _, runs in self.table.groupby(list(keys), sort=False, dropna=False):
             yield {key: runs[key].iloc[0] for key in keys}, runs
 
@@ -199,7 +200,7 @@ class Results:
         return frame.astype({name: self.table[name].dtype for name in self.axes if name in frame})
 
 
-def _usable(runs: pd.DataFrame, metric: str) -> pd.Series:
+def _usable(runs: Any, metric: str) -> pd.Series:
     """The scores of the runs that did not fail."""
     return runs.loc[~runs["status"].isin(_FAILED), metric].dropna()
 

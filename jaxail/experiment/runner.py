@@ -84,7 +84,7 @@ class Work:
 
     def batches(self) -> Iterator[tuple[float, "Work"]]:
         """The batches, each with the share of this work's cost that is done after it."""
-        budgets = np.array([1.0 + (point.attempt.episodes or 0) for point in self.job.points])
+        budgets = np.array([1.0 + point.budget for point in self.job.points])
         spent, size = np.cumsum(budgets[self.points]), self.run.layout.size
         for first in range(0, len(spent), size):
             batch = slice(first, first + size)

@@ -125,8 +125,9 @@ def _learners(learners: Any) -> dict[str, Grid]:
     def as_grid(learner: Any) -> Grid:
         if isinstance(learner, Grid):
             return learner
-        named = isinstance(learner, str) or (callable(learner) and not isinstance(learner, Learner))
-        return Grid(learner if named else lambda: learner)
+        if isinstance(learner, str) or (callable(learner) and not isinstance(learner, Learner)):
+            return Grid(learner)
+        return Grid(lambda: learner)
 
     return {str(label): as_grid(learner) for label, learner in learners.items()}
 
@@ -134,7 +135,7 @@ def _learners(learners: Any) -> dict[str, Grid]:
 def _seeds(seeds: Any) -> Sequence[int]:
     if isinstance(seeds, str) or not isinstance(seeds, Iterable):
         checks.number("seeds", seeds, 1, MAX_ROWS, whole=True)
-        return range(seeds)
+        return range(int(seeds))
     listed = list(seeds)
     for seed in listed:
         checks.number("Each seed", seed, 0, 2**31 - 1, whole=True)

@@ -80,8 +80,9 @@ class Task(eqx.Module):
             "model": model,
         }.items():
             space = space if given is None else _same_sizes(space, given.space, name)
-        self.space, self.simulator, self.offline = space, simulator, offline
-        self.model = model.model() if isinstance(model, MDP) else model
+        self.space, self.offline = space, offline
+        self.simulator = _with_mask(simulator, space)
+        self.model = _with_mask(model.model() if isinstance(model, MDP) else model, space)
         self.abstraction = abstraction
         self.features = _features(features, space, simulator, *self.logs())
         self.rewards = None if rewards is None else real(space.check_rewards(rewards))
@@ -145,6 +146,15 @@ class Fit(eqx.Module):
     states: Domain | None = None
     """The states at whose nodes the policy is tabulated, if the learner had features."""
 
+    def __repr__(self) -> str:
+        if checks.is_traced(self.policy) or np.ndim(self.policy) != 3:
+            return super().__repr__()
+        ending = Status(np.asarray(self.status).item()).name.lower()
+        proof = "" if self.certificate is None else f", certificate {self.certificate:.2g}"
+        return (
+            f"Fit(policy {self.policy.shape}, {self.episodes_used} episodes used, {ending}{proof})"
+        )
+
     def act(self, step: Int[ArrayLike, ""], state: ArrayLike) -> Float[Array, " A"]:
         """The action probabilities at any state. Real states are interpolated between nodes."""
         horizon, count, _ = self.policy.shape
@@ -189,6 +199,13 @@ def _features(features: Any, space: Space, *sources: Simulator | Trajectories | 
             "Build them with features.episodes(states, actions), or play with a PathSimulator."
         )
     return features
+
+
+def _with_mask(part: Any, space: Space) -> Any:
+    """A simulator or model with the task's action mask, which may have come with the demos."""
+    return (
+        part if part is None or space.legal is None else eqx.tree_at(lambda x: x.space, part, space)
+    )
 
 
 def _same_sizes(shown: Space, other: Space, name: str) -> Space:

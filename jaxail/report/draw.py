@@ -20,7 +20,7 @@ _LEGEND_ACTIONS = 10
 
 @mpl.rc_context(STYLE)
 def policy(policy: Float[ArrayLike, "H S A"], ax: Axes | None = None) -> Axes:
-    """The likeliest action at each step and state. It fades to white as the policy nears uniform."""
+    """The likeliest action at each step and state. It is paler where the policy is less sure."""
     table = _table("policy", policy)
     actions = table.shape[-1]
     palette = mpl.colormaps["tab10" if actions <= _LEGEND_ACTIONS else "turbo"]

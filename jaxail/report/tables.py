@@ -14,7 +14,7 @@ _LATEX |= {sign: "\\" + sign for sign in "&%$#_{}"}
 def split_axes(summary: pd.DataFrame, axes: Sequence[str]) -> tuple[list[str], list[str]]:
     """The axes that vary for all learners, and those that only some learners have."""
     own = [name for name in axes if summary[name].isna().to_numpy().any()]
-    return [name for name in axes if name not in own and summary[name].nunique() > 1], own
+    return [name for name in axes if name not in own and len(set(summary[name])) > 1], own
 
 
 def series_names(summary: pd.DataFrame, own_axes: Sequence[str]) -> list[str]:

@@ -12,7 +12,6 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxail.core.abstraction import Abstraction
 from jaxail.core.bisimulation import abstract_mdp
 from jaxail.core.simulator import Simulator
-from jaxail.core.space import Space
 from jaxail.core.trajectories import Trajectories
 from jaxail.errors import InputError
 from jaxail.learners.base import IterativeLearner, Learner
@@ -96,9 +95,6 @@ class _AbstractedIterative(_Abstracted, IterativeLearner):
 class _Observed(Simulator):
     """A simulator whose states are seen only as classes."""
 
-    space: Space
-    stationary: bool = eqx.field(static=True)
-    episodes_used: Int[ArrayLike, ""]
     _inner: Simulator
     _abstraction: Abstraction
 

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
@@ -26,11 +25,11 @@ from jaxail.learners.tabular.match import Match, Matcher
 def adaptive_descent(rate: Float[ArrayLike, ""]) -> optax.GradientTransformation:
     """Descent with the step rate / √(Σ ‖g‖²), summed over all gradients so far."""
 
-    def update(gradient: Any, squares: Any, params: Any = None) -> tuple[Array, Array]:
-        squares += inner(gradient, gradient)
-        return jnp.where(squares > 0, -rate * lax.rsqrt(squares), 0) * gradient, squares
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Array, Array]:
+        squares = state + inner(updates, updates)
+        return jnp.where(squares > 0, -real(rate) * lax.rsqrt(squares), 0) * updates, squares
 
-    return optax.GradientTransformation(lambda _: jnp.zeros(()), update)
+    return optax.GradientTransformation(lambda params: jnp.zeros(()), update)
 
 
 def diameter(model: Model) -> float:
@@ -48,7 +47,7 @@ def duel(
     target: Float[Array, "H S A"],
     iterations: Int[ArrayLike, ""],
     optimiser: optax.GradientTransformation,
-    project: Callable[[Array], Array] = lambda weights: weights,
+    project: Callable[[Any], Array] = lambda weights: weights,
     to_reward: Callable[[Array], Array] = lambda weights: weights,
 ) -> tuple[Float[Array, "H S A"], Float[Array, "H S A"]]:
     """Play from zero weights. Returns the policy of the average occupancy, and the mean reward."""
@@ -58,7 +57,12 @@ def duel(
         reward = to_reward(weights)
         occupancy = best_response(model, reward)
         update, state = optimiser.update(occupancy - target, state)
-        return project(weights + update), state, occupancies + occupancy, rewards + reward
+        return (
+            project(optax.apply_updates(weights, update)),
+            state,
+            occupancies + occupancy,
+            rewards + reward,
+        )
 
     zeros = jnp.zeros_like(target)
     start = (zeros, optimiser.init(zeros), zeros, zeros)
@@ -84,7 +88,7 @@ class OGD(Matcher):
     def __check_init__(self) -> None:
         check_names("step_rule", [self.step_rule], ["adaptive", "constant"])
 
-    @jax.jit
+    @eqx.filter_jit
     def match(self, model: Model, target: Float[Array, "H S A"]) -> Match:
         target, (_, states, actions) = real(target), model.space.shape
         if self.step_rule == "adaptive":

@@ -6,11 +6,11 @@ P̂(s' | s, a) = n(s, a, s') / n(s, a), and uniform where n(s, a) = 0. The start
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxail.core.dynamics import Dense, Dynamics
 from jaxail.core.mdp import Model
-from jaxail.core.numerics import normalise, real, tally
+from jaxail.core.numerics import Count, normalise, real, tally
 from jaxail.core.simulator import Simulator
 from jaxail.core.space import Space
 from jaxail.core.trajectories import Trajectories
@@ -105,7 +105,7 @@ class Experience(eqx.Module):
         policy: Float[Array, "H S A"],
         key: PRNGKeyArray,
         n: int = 1,
-        limit: Int[ArrayLike, ""] | None = None,
+        limit: Count | None = None,
     ) -> tuple["Experience", Trajectories]:
         """`Simulator.rollout`, with the episodes counted."""
         simulator, episodes = self.simulator.rollout(policy, key, n, limit)

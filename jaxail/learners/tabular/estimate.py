@@ -14,10 +14,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxail.core.mdp import Model
-from jaxail.core.numerics import normalise, real
+from jaxail.core.numerics import Count, normalise, real
 from jaxail.core.scans import forward
 from jaxail.core.trajectories import Trajectories
 from jaxail.errors import InputError
@@ -36,7 +36,7 @@ class Estimator(Configured):
     ) -> Float[Array, "H S A"]:
         """The expert's occupancy, given a known or learned model."""
 
-    def episodes(self, budget: Int[ArrayLike, ""]) -> Int[Array, ""]:
+    def episodes(self, budget: Count) -> Int[Array, ""]:
         """How much of the whole budget to set aside for `estimate`."""
         return jnp.int32(0)
 
@@ -44,7 +44,7 @@ class Estimator(Configured):
         self,
         demos: Trajectories,
         experience: Experience,
-        budget: Int[ArrayLike, ""],
+        budget: Count,
         key: PRNGKeyArray,
     ) -> tuple[Float[Array, "H S A"], Experience]:
         """The expert's occupancy, from at most `budget` more episodes."""
@@ -76,7 +76,7 @@ class TransitionAware(Estimator):
         shown, unknown = _split(demos, key)
         return forward(model, normalise(shown, 0.0)) + unknown
 
-    def episodes(self, budget: Int[ArrayLike, ""]) -> Int[Array, ""]:
+    def episodes(self, budget: Count) -> Int[Array, ""]:
         share = jnp.round(real(self.rollout_share) * real(budget))
         return jnp.minimum(share.astype(jnp.int32), budget)
 
@@ -84,7 +84,7 @@ class TransitionAware(Estimator):
         self,
         demos: Trajectories,
         experience: Experience,
-        budget: Int[ArrayLike, ""],
+        budget: Count,
         key: PRNGKeyArray,
     ) -> tuple[Float[Array, "H S A"], Experience]:
         split_key, play_key = jax.random.split(key)

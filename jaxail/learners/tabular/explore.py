@@ -8,10 +8,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxail.core import checks
-from jaxail.core.numerics import inner, real
+from jaxail.core.numerics import Count, inner, real
 from jaxail.core.scans import backward
 from jaxail.learners.settings import Configured, setting
 from jaxail.learners.tabular.counts import Counts, Experience
@@ -25,8 +25,8 @@ class Explorer(Configured):
 
     @abc.abstractmethod
     def explore(
-        self, experience: Experience, budget: Int[ArrayLike, ""], key: PRNGKeyArray
-    ) -> tuple[Experience, Int[ArrayLike, ""]]:
+        self, experience: Experience, budget: Count, key: PRNGKeyArray
+    ) -> tuple[Experience, Count]:
         """Play at most `budget` more episodes. Returns the experience and a `Status`."""
 
 
@@ -65,8 +65,8 @@ class RFExpress(Explorer):
         return jnp.where(visits > 0, bonus, horizon)
 
     def explore(
-        self, experience: Experience, budget: Int[ArrayLike, ""], key: PRNGKeyArray
-    ) -> tuple[Experience, Int[ArrayLike, ""]]:
+        self, experience: Experience, budget: Count, key: PRNGKeyArray
+    ) -> tuple[Experience, Count]:
         space, end = experience.counts.space, experience.simulator.episodes_used + budget
 
         def saturated(experience: Experience) -> tuple[Array, Array]:
@@ -106,8 +106,8 @@ class CountBonus(Explorer):
         return _greedy_plan(counts, bonuses)[1]
 
     def explore(
-        self, experience: Experience, budget: Int[ArrayLike, ""], key: PRNGKeyArray
-    ) -> tuple[Experience, Int[ArrayLike, ""]]:
+        self, experience: Experience, budget: Count, key: PRNGKeyArray
+    ) -> tuple[Experience, Count]:
         before = experience.simulator.episodes_used
 
         def planned(experience: Experience) -> tuple[Array, Array]:
@@ -135,7 +135,7 @@ def _greedy_plan(
 def _play(
     plan: Callable[[Experience], tuple[Array, Array]],
     experience: Experience,
-    end: Int[ArrayLike, ""],
+    end: Count,
     key: PRNGKeyArray,
     batch: int,
 ) -> tuple[Experience, Bool[Array, ""]]:

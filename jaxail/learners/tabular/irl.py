@@ -20,7 +20,7 @@ from jaxail.core import checks
 from jaxail.core.dynamics import Dynamics, Index, Noise, Step
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import contract, inner, real
-from jaxail.core.planning import Plan, _rewards
+from jaxail.core.planning import Plan, rewards_of
 from jaxail.core.scans import backward
 from jaxail.errors import InputError
 from jaxail.learners.base import Learner
@@ -32,7 +32,7 @@ from jaxail.learners.task import Fit, Task
 
 def soft_plan(mdp: Model, rewards: Float[ArrayLike, "*H S A"] | None = None) -> Plan:
     """The policy with the most return plus entropy, and that sum, in the rewards' own units."""
-    value, logits = _soften(mdp, real(_rewards(mdp, rewards)))
+    value, logits = _soften(mdp, real(rewards_of(mdp, rewards)))
     return Plan(jnp.exp(logits), value)
 
 

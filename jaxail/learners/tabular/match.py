@@ -128,24 +128,23 @@ class RegretMatching(Matcher):
         """The match, and its certificate, among the policies that keep the anchors' fixed rows."""
         target, space = real(target), model.space
 
-        def unfinished(carry: tuple[_Game, Array]) -> Array:
-            return (carry[1] > self.tol) & (carry[0].rounds < self.iterations)
+        def unfinished(carry: tuple[_Game, Match]) -> Array:
+            return ~carry[1].converged & (carry[0].rounds < self.iterations)
 
-        def play(carry: tuple[_Game, Array]) -> tuple[_Game, Array]:
+        def play(carry: tuple[_Game, Match]) -> tuple[_Game, Match]:
             rounds = jnp.minimum(_CHECK_EVERY, self.iterations - carry[0].rounds)
             game = lax.fori_loop(
                 0, rounds, lambda _, g: _round(model, target, anchors, g), carry[0]
             )
-            bound = lower_bound(model, target, game.mean_reward, anchors)
-            return game, l1(game.mean_occupancy, target) - bound
+            policy, reward = _policy(space, anchors, game.mean_occupancy), game.mean_reward
+            return game, Match.certify(
+                model, target, policy, reward, game.rounds, self.tol, anchors
+            )
 
-        zeros = jnp.zeros_like(target)
-        start = _Game(jnp.int32(0), _policy(space, anchors, zeros), *[zeros] * 6)
-        game, _ = lax.while_loop(unfinished, play, (start, real(jnp.inf)))
-        policy = _policy(space, anchors, game.mean_occupancy)
-        return Match.certify(
-            model, target, policy, game.mean_reward, game.rounds, self.tol, anchors
-        )
+        zeros, unknown, none = jnp.zeros_like(target), real(jnp.inf), jnp.int32(0)
+        game = _Game(none, _policy(space, anchors, zeros), *[zeros] * 6)
+        no_match = Match(zeros, unknown, unknown, jnp.bool(False), none, zeros)
+        return lax.while_loop(unfinished, play, (game, no_match))[1]
 
 
 def _policy(space: Space, anchors: Anchors | None, weights: Array) -> Array:

@@ -69,7 +69,7 @@ class OAL(IterativeLearner):
         descent = optax.sgd(self.reward_rate * jnp.sqrt(states * actions / (2 * budget)))
         gradient = forward(model, state.policy) - state.target
         update, _ = descent.update(gradient, descent.init(state.reward))
-        reward = optax.projections.projection_box(state.reward + update, 0, 1)
+        reward = optax.projections.projection_box(optax.apply_updates(state.reward, update), 0, 1)
 
         policy_step = self.policy_rate * jnp.sqrt(2 * math.log(actions) / budget) / horizon
         logits = state.logits + policy_step * q
