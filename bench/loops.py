@@ -72,7 +72,7 @@ def main():
     ours, job = sweep(jx.TAIL(jx.MLE(), jx.OGD(ITERATIONS))), f"OGD, {ITERATIONS} iterations"
     distances = np.asarray(jax.vmap(jx.OGD(ITERATIONS).match)(mdps, tables[1]).distance)
     textbook = jax.jit(jax.vmap(textbook_ogd, (0, None, 0)))
-    theirs = timed(lambda: textbook(kernels, initial, tables[1]))
+    theirs = timed(lambda: textbook(kernels, initial, tables[1]), repeats=1)
     report(job, ours, distances, "textbook `vmap`", theirs)
     theirs = timed(lambda: compiled.ogd(flat_kernels, initial, targets, ITERATIONS))
     report(job, ours, distances, "Numba", theirs)

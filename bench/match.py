@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 import jaxail as jx
-from bench.timing import configure, row, timed
+from bench.timing import configure, once, row, timed
 from tests.oracle import least_distance
 
 MODELS = {
@@ -30,9 +30,7 @@ def compare(name, mdp):
     columns = jax.vmap(lambda v: mdp.dynamics.expect(0, v).ravel())(np.eye(states))
     kernel = sparse.csr_array(np.asarray(columns, float).T)
     program = [kernel] * horizon, np.asarray(mdp.initial, float), np.asarray(target, float)
-    runs = [
-        timed(lambda m=m: least_distance(*program, m), repeats=1) for m in ("highs-ds", "highs-ipm")
-    ]
+    runs = [once(lambda m=m: least_distance(*program, m)) for m in ("highs-ds", "highs-ipm")]
     theirs, found = min(runs, key=lambda run: run.warm), ours.result
     assert found.converged
     assert -1e-3 < found.distance - theirs.result <= found.certificate + 1e-4

@@ -47,7 +47,7 @@ def compare(states, successors, rng):
         1e3 * theirs.warm,
         theirs.warm / ours.warm,
     ]
-    if states > 10_000:
+    if states > 2000:
         return row(*cells, "")
 
     many = rng.random((256, states, A))

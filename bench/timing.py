@@ -38,6 +38,13 @@ def timed(call: Callable[[], Any], seconds: float = 0.5, repeats: int = 3) -> Ti
     return Timing(result, times[0], statistics.median(times[1:]))
 
 
+def once(call: Callable[[], Any]) -> Timing:
+    """For a slow peer that has nothing to warm up."""
+    start = time.perf_counter()
+    result, seconds = call(), time.perf_counter() - start
+    return Timing(result, seconds, seconds)
+
+
 def process(command: list[Any], **environment: str) -> tuple[float, float, str]:
     """The seconds and peak megabytes of a command, and what it printed."""
     start = time.perf_counter()

@@ -66,7 +66,7 @@ def test_the_manuals_sweep_file_and_the_studies_are_valid():
 
 def test_every_public_name_and_column_is_in_the_manual():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`+([^`]+)`+", manual))))
+    quoted = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", manual))))
     modules = jx, jx.envs, jx.linear, jx.data
     assert not {*scoring.COLUMNS, *(name for m in modules for name in m.__all__)} - quoted
 

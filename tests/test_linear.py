@@ -27,10 +27,10 @@ KEY = jax.random.key(0)
 class Script(jx.Simulator):
     """Plays given episodes whatever the policy, so that two programs can see the same ones."""
 
-    space: jx.Space
     episodes: jx.Trajectories
-    episodes_used: int = 0
-    stationary: bool = eqx.field(static=True, default=False)
+
+    def __init__(self, space, episodes):
+        self.space, self.episodes, self.episodes_used, self.stationary = space, episodes, 0, False
 
     def play(self, policy, key, n, played):
         row = self.episodes_used

@@ -62,11 +62,8 @@ class PathSimulator(Simulator):
     A policy is interpolated between the state nodes, and takes the actions at the action nodes.
     """
 
-    space: Space
     states: Domain
     actions: Domain
-    stationary: bool = eqx.field(static=True)
-    episodes_used: Int[ArrayLike, ""]
     _start: Partial = eqx.field(repr=False)
     _move: Partial = eqx.field(repr=False)
 

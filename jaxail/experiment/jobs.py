@@ -152,7 +152,8 @@ def _shared_points(shared: Grid, ignores: tuple[str, ...]) -> list[tuple[dict, l
     """The settings to run with, each with the values of the axes that it stands for."""
     points: dict[Hashable, tuple[dict, list[dict]]] = {}
     for values in combinations(shared.axes):
-        key = tuple(value for name, value in values.items() if name not in ignores)
+        # To ignore the offline data is to ignore its noise too.
+        key = tuple(v for name, v in values.items() if name.removesuffix("_noise") not in ignores)
         points.setdefault(key, ({**shared.options, **values}, []))[1].append(values)
     return list(points.values())
 

@@ -119,7 +119,7 @@ class OGAP(GAP):
     """
 
     paper: ClassVar[type["PaperOGAP"]]
-    ignores: ClassVar[tuple[str, ...]] = ("offline", "offline_noise")
+    ignores: ClassVar[tuple[str, ...]] = ("offline",)
     bonus_scale: float = setting(0.5)
     policy_rate: float = setting(3.0)
     reward_rate: float = setting(1.0)
