@@ -97,6 +97,12 @@ def test_the_gradient_of_evaluate_is_the_policy_gradient():
     close(gradient, states * oracle.action_values(kernel, rewards, policy))
 
 
+def test_the_gradient_of_the_optimal_value_is_the_optimal_occupancy():
+    mdp, kernel, rewards, initial, _ = problem(2)
+    gradient = jax.jit(jax.grad(lambda r: jx.plan(mdp, r).value))(rewards)
+    close(gradient, oracle.best_response(kernel, initial, rewards))
+
+
 def test_mdps_can_be_built_and_solved_under_vmap():
     cases = [problem(seed) for seed in range(3)]
     arrays = [np.array(x) for x in zip(*(case[1:4] for case in cases), strict=True)]

@@ -1,5 +1,7 @@
 """The commands, and how mistakes end."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -40,6 +42,9 @@ def list_names() -> None:
 
 
 def main() -> None:
+    # Importing JAX and tracing make millions of long-lived objects. Scanning them costs a second.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="jaxail")
     except (InputError, OSError) as error:

@@ -6,11 +6,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Bool, Float
 
 from jaxail.core import checks
-from jaxail.core.numerics import UNROLLED, normalise, real
+from jaxail.core.maximum import first_best
+from jaxail.core.numerics import normalise, real
 
 
 class Space(eqx.Module):
@@ -65,18 +65,7 @@ class Space(eqx.Module):
 
     def greedy(self, q: Float[Array, "S A"]) -> tuple[Float[Array, " S"], Float[Array, "S A"]]:
         """Each state's best value, and the policy that takes the first action to reach it."""
-        q = self.restrict(q, -jnp.inf)
-        # Not `q == q.max()`: XLA may compute q twice, with different rounding.
-        if self.actions > UNROLLED:
-            best, first = q.max(-1), lax.argmax(q, 1, jnp.int32)
-        else:
-            best, first = q[:, 0], jnp.zeros(len(q), jnp.int32)
-            for action in range(1, self.actions):
-                better = q[:, action] > best
-                best, first = (
-                    jnp.where(better, q[:, action], best),
-                    jnp.where(better, action, first),
-                )
+        best, first = first_best(self.restrict(q, -jnp.inf))
         return best, real(jnp.arange(self.actions, dtype=jnp.int32)[None] == first[:, None])
 
     def check_policy(self, policy: Any, name: str = "policy") -> Any:

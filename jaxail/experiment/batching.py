@@ -22,7 +22,7 @@ _CPU_WIDTH = 16
 _CPU_BYTES = 2**24
 _CPU_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 2}
 """LLVM's level 3 takes a third longer to compile these loops, and they run no faster."""
-_GPU_WIDTHS = (1024, 32768)
+_GPU_WIDTHS = (1024, 16384)
 _KEPT_PROGRAMS = 128
 _PROGRAMS: dict[Hashable, "Program"] = {}
 _COMPILERS = ThreadPoolExecutor(max_workers=8)

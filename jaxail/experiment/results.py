@@ -35,6 +35,7 @@ class Results:
     axes: list[str]
     view: Mapping[str, Any] = field(default_factory=dict)
     """The sweep file's choice of `metric`, `x`, `log` and `slope`."""
+    _summaries: dict[tuple, pd.DataFrame] = field(default_factory=dict, init=False)
 
     @classmethod
     def assemble(cls, manifest: Manifest, blocks: list[Block]) -> "Results":
@@ -74,7 +75,12 @@ class Results:
         self, metric: str | None = None, statistic: Statistic = "mean", level: float = 0.95
     ) -> pd.DataFrame:
         """For each learner and point: a score's "mean", "median" or "iqm", and its interval."""
-        metric = self._metric(metric, level)
+        request = (self._metric(metric, level), statistic, level)
+        if request not in self._summaries:
+            self._summaries[request] = self._summarise(*request)
+        return self._summaries[request].copy()
+
+    def _summarise(self, metric: str, statistic: Statistic, level: float) -> pd.DataFrame:
         rows = []
         for point, runs in self._groups(["learner", *self.axes]):
             values = _usable(runs, metric).to_numpy(np.float64)
