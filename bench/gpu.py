@@ -17,7 +17,7 @@ from jaxail.experiment.sweep import run_spec
 def main():
     configure()
     default = 4096 if jax.default_backend() == "gpu" else 40
-    seeds = int(sys.argv[1]) if sys.argv[1:] else default
+    seeds = next((int(word) for word in sys.argv[1:] if word.isdigit()), default)
     study, total = Spec.read(catalogue.study("reset-cliff"), seeds), 0.0
     print(f"{seeds} seeds on {len(jax.devices())} x {jax.devices()[0].device_kind}")
     row("Learner", "First call, s", "Warm, s", "Gap at 200", "Gap at 2,000")

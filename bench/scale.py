@@ -40,4 +40,4 @@ def main():
 
 
 if __name__ == "__main__":
-    run(**json.loads(sys.argv[1])) if sys.argv[1:] else main()
+    run(**json.loads(sys.argv[1])) if sys.argv[-1].startswith("{") else main()

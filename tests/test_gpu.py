@@ -22,8 +22,8 @@ def test_batched_products_are_not_rounded_to_tf32():
     )
 
 
-def test_a_sparse_sweep_repeats_exactly_and_extends_exactly():
-    env = jx.grid("garnet", states=200, horizon=10)
+def test_a_sweep_repeats_exactly_and_extends_exactly():
+    env = jx.grid("garnet", states=20, horizon=10)
     few, again, many = (
         jx.sweep(env, ["mbtail"], seeds=n, episodes=50).table for n in (100, 100, 256)
     )

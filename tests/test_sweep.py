@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import functools
 import json
@@ -181,8 +182,9 @@ def test_a_different_sweep_or_a_second_writer_is_refused(tmp_path):
     ]:
         with pytest.raises(jx.InputError, match=message):
             sweep(changed, out=tmp_path, **options)
-    with pytest.raises(jx.InputError, match="for the environment, arrays differ"):
-        jx.sweep(problem(1).mdp, learners, seeds=5, demos=6, episodes=[10, 40], out=tmp_path)
+    for other in (problem(1).mdp, dataclasses.replace(MDP, space=jx.Space(H + 1, S, A))):
+        with pytest.raises(jx.InputError, match="for the environment, arrays differ"):
+            jx.sweep(other, learners, seeds=5, demos=6, episodes=[10, 40], out=tmp_path)
     with Store(tmp_path).locked(), pytest.raises(jx.InputError, match="Another sweep is writing"):
         sweep(learners, out=tmp_path)
     manifest = tmp_path / "manifest.json"

@@ -58,9 +58,11 @@ def sweep(
     if jax.process_index():
         return
     _print_summary(results)
-    if results.view.get("slope"):
-        print(f"\nLog-log slope\n{results.slope().to_string(index=False, float_format='%.3f')}\n")
-    _draw(results, out)
+    _draw(results, out / "figure")
+    if metric := results.view.get("slope"):
+        slopes = results.slope(metric).to_string(index=False, float_format="{:.3f}".format)
+        print(f"\nLog-log slope of {metric}, also in slopes.csv and slopes.png\n{slopes}\n")
+        _draw(results, out / "slopes", metric, None, "mean", True)
     print(f"Wrote results.csv, summary.csv, figure.png and figure.pdf to {out}")
 
 
@@ -76,17 +78,17 @@ def plot(
     """Draw a sweep's figure again, as PNG and PDF."""
     from jaxail.experiment.sweep import load
 
-    _draw(load(folder), folder, metric, x, statistic, log)
+    _draw(load(folder), folder / "figure", metric, x, statistic, log)
     print(f"Wrote figure.png and figure.pdf to {folder}")
 
 
-def _draw(results: "Results", folder: Path, *view: Any) -> None:
+def _draw(results: "Results", stem: Path, *view: Any) -> None:
     import matplotlib as mpl
 
     mpl.use("agg")
     from jaxail.report import plots
 
-    plots.save(results.plot(*view), folder / "figure")
+    plots.save(results.plot(*view), stem)
 
 
 def _print_summary(results: "Results") -> None:

@@ -41,7 +41,9 @@ class Layout:
         """A first guess for this many runs, whose inputs take this much memory each."""
         devices = tuple(jax.local_devices())
         if devices[0].platform == "cpu":
-            return cls(devices, int(np.clip(_CPU_BYTES // instance_bytes, 1, _CPU_WIDTH)), False)
+            width = int(np.clip(_CPU_BYTES // instance_bytes, 1, _CPU_WIDTH))
+            # An idle device would still hold a large run's buffers.
+            return cls(devices[:runs] if width == 1 else devices, width, False)
         # A learner's tables take some tens of times the memory of its inputs.
         room = max(_device_memory(devices[0]) // (64 * instance_bytes), 1)
         wanted = np.clip(1 << ((runs - 1) // len(devices)).bit_length(), *_GPU_WIDTHS)

@@ -107,7 +107,7 @@ def expand(spec: Spec) -> list[Point]:
 def _check_plot(spec: Spec, points: list[Point]) -> None:
     axes = dict.fromkeys(name for point in points for name in point.rows[0])
     with located("[plot]"):
-        check_names("metric", [spec.plot.get("metric", "gap")], COLUMNS)
+        check_names("metric", [spec.plot.get(key, "gap") for key in ("metric", "slope")], COLUMNS)
         check_names("axis", [spec.plot.get("x", "demos")], axes)
 
 

@@ -43,7 +43,7 @@ def describe(spec: Spec, points: list[Point], works: list[Work]) -> Manifest:
     manifest = {
         "format": FORMAT,
         "env": {
-            "spec": _grid(spec.env) | {"arrays": _digest(mdps)},
+            "spec": _grid(spec.env) | {"arrays": _digest([(m, m.space.shape) for m in mdps if m])},
             "code": _code(drawn) if foreign else None,
         },
         "shared": dict(spec.shared.options),

@@ -127,7 +127,7 @@ class Results:
             x = pd.Series(pd.to_numeric(runs[against], errors="coerce"))
             scored = runs.assign(_x=x, _y=_usable(runs, metric))[(x > 0).fillna(False)]
             wide = scored.pivot(index="seed", columns="_x", values="_y").dropna()
-            if wide.shape[1] > 1:
+            if wide.shape[1] > 1 and len(wide):
                 xs, values = wide.columns.to_numpy(np.float64), wide.to_numpy(np.float64)
                 estimate, low, high = statistics.slope(xs, values, level)
                 rows.append(
@@ -167,7 +167,7 @@ class Results:
         self.to_csv(Path(folder, "results.csv"))
         write_csv(self.summary(), Path(folder, "summary.csv"))
         if self.view.get("slope"):
-            write_csv(self.slope(), Path(folder, "slopes.csv"))
+            write_csv(self.slope(self.view["slope"]), Path(folder, "slopes.csv"))
 
     @property
     def caption(self) -> str:

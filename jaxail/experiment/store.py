@@ -15,7 +15,15 @@ from jaxail.experiment.manifest import FORMAT, Manifest
 from jaxail.experiment.runner import Block, merge
 from jaxail.files import replacing
 
-OUTPUTS = ("results.csv", "summary.csv", "slopes.csv", "figure.png", "figure.pdf")
+OUTPUTS = (
+    "results.csv",
+    "summary.csv",
+    "slopes.csv",
+    "slopes.png",
+    "slopes.pdf",
+    "figure.png",
+    "figure.pdf",
+)
 
 
 class Store:
