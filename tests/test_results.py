@@ -61,6 +61,7 @@ def test_labels_stay_text_in_every_output(results, tmp_path):
     assert [ax.get_title() for ax in axes] == ["demos = 10", "demos = exact"]
     assert [text.get_text() for text in axes[0].figure.legends[0].get_texts()] == ["plain", ODD]
     assert len({(line.get_marker(), line.get_color()) for line in axes[0].lines}) == 2
+    assert "100" in [label.get_text() for label in axes[0].get_xticklabels()]
     plots.save(axes, tmp_path / "figure")
     assert (tmp_path / "figure.pdf").read_bytes().startswith(b"%PDF")
 

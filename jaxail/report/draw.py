@@ -13,12 +13,12 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from jaxail.errors import InputError
-from jaxail.report.plots import STYLE, line_style
+from jaxail.report.plots import line_style, styled
 
 _LEGEND_ACTIONS = 10
 
 
-@mpl.rc_context(STYLE)
+@styled()
 def policy(policy: Float[ArrayLike, "H S A"], ax: Axes | None = None) -> Axes:
     """The likeliest action at each step and state. It is paler where the policy is less sure."""
     table = _table("policy", policy)
@@ -38,7 +38,7 @@ def policy(policy: Float[ArrayLike, "H S A"], ax: Axes | None = None) -> Axes:
     return ax
 
 
-@mpl.rc_context(STYLE)
+@styled()
 def occupancy(occupancy: Float[ArrayLike, "H S A"], ax: Axes | None = None) -> Axes:
     """The probability of each state at each step, on a square-root scale that shows rare states."""
     ax, image = _image(
@@ -48,7 +48,7 @@ def occupancy(occupancy: Float[ArrayLike, "H S A"], ax: Axes | None = None) -> A
     return ax
 
 
-@mpl.rc_context(STYLE)
+@styled()
 def curves(
     curves: Mapping[str, Float[ArrayLike, "*seeds K"]], ylabel: str = "", ax: Axes | None = None
 ) -> Axes:

@@ -1,7 +1,8 @@
 """Figures of a sweep's summary. Each learner has its own colour, marker and dashes."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.axis import Axis
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from jaxail.errors import InputError
 from jaxail.files import replacing
@@ -18,7 +20,7 @@ from jaxail.report.tables import series_names, split_axes
 
 MAX_PANELS = 24
 
-STYLE: Any = {
+_STYLE: Any = {
     "text.parse_math": False,  # Labels are the user's text.
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -31,6 +33,15 @@ STYLE: Any = {
 _COLOURS = ("#000000", "#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7")
 _MARKERS = "osv^DPX*"
 _DASHES = ((1, 1.5), (4, 2), (6, 2, 1, 2), (2, 1), (9, 2), (1, 0))
+
+
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    """Draw in our style, and leave the user's settings as they were."""
+    # This loads the backend. Loaded inside the context, a notebook's would lose its settings.
+    plt.draw_if_interactive()
+    with mpl.rc_context(_STYLE):
+        yield
 
 
 def summary(
@@ -53,14 +64,14 @@ def summary(
     series = list(dict.fromkeys(table["_series"]))
     title = f"{label}, with 95% interval"
 
-    with mpl.rc_context(STYLE):
+    with styled():
         grid = np.array([ax]) if ax is not None else _grid(min(len(panels), MAX_PANELS))
         for panel, (values, rows) in zip(grid, panels, strict=False):
             if x is None:
                 _points(panel, rows, metric, title)
             else:
                 _lines(panel, rows, metric, x, series, log)
-                panel.set_ylabel(title)
+                (panel.set_ylabel if len(grid) == 1 else panel.figure.supylabel)(title)
             panel.set_title(
                 ", ".join(
                     f"{n} = {v}"
@@ -133,9 +144,19 @@ def _lines(
     spread = numeric and values and min(values) > 0 and max(values) >= 25 * min(values)
     if numeric and (spread if log is None else log):
         ax.set_xscale("log")
+        _plain_log_ticks(ax.xaxis)
     elif numeric and pd.api.types.is_integer_dtype(rows[x]):
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if not numeric:
         ax.set_xticks(list(places.values()), [str(value) for value in places])
     if log:
         ax.set_yscale("log")
+        _plain_log_ticks(ax.yaxis)
+
+
+def _plain_log_ticks(axis: Axis) -> None:
+    """The default labels are math text, which our style does not parse."""
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
