@@ -219,6 +219,6 @@ assert jax.config.values == before and os.environ["XLA_FLAGS"] == flags
 assert not xla_bridge.backends_are_initialized()
 jx.configure(cores=3)
 assert len(jax.devices("cpu")) == 3
-assert os.environ["XLA_FLAGS"].endswith("threshold=1000000000,mine=1")
+assert os.environ["XLA_FLAGS"].endswith("threshold=3000000,mine=1")
 """
     subprocess.run([sys.executable, "-c", script], check=True)

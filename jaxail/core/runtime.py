@@ -11,6 +11,8 @@ from jaxail.core import checks
 _EXTRA_OPTIONS = "--xla_backend_extra_options="
 # Compiles each loop to one function, where XLA would dispatch its small operations one by one.
 _WHOLE_LOOPS = "xla_cpu_small_while_loop_byte_threshold"
+# Such a loop runs on one core. One that touches more memory per pass gains more from several.
+_SMALL_LOOP_BYTES = 3_000_000
 
 
 def configure(*, cores: int | None = None, cache: bool = True) -> None:
@@ -25,7 +27,7 @@ def configure(*, cores: int | None = None, cache: bool = True) -> None:
     """
     flags = os.environ.get("XLA_FLAGS", "")
     if _WHOLE_LOOPS not in flags:
-        option = f"{_EXTRA_OPTIONS}{_WHOLE_LOOPS}={10**9}"
+        option = f"{_EXTRA_OPTIONS}{_WHOLE_LOOPS}={_SMALL_LOOP_BYTES}"
         # XLA reads only the last use of this flag, so join the user's list if there is one.
         joined = flags.replace(_EXTRA_OPTIONS, f"{option},")
         os.environ["XLA_FLAGS"] = joined if joined != flags else f"{flags} {option}".strip()
