@@ -76,6 +76,18 @@ def test_the_papers_experiment(jaxail, tmp_path):
     assert (tmp_path / "figure.png").stat().st_size > 10_000
 
 
+def test_a_gymnasium_task_beside_the_sweep_file(jaxail, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    entry = "gymnasium.envs.toy_text:FrozenLakeEnv"
+    (tmp_path / "lakes.py").write_text(
+        f"import gymnasium\ngymnasium.register('Pond-v0', '{entry}')"
+    )
+    env = 'name = "gym:lakes:Pond-v0"\nhorizon = 6\nis_slippery = false'
+    (tmp_path / "pond.toml").write_text(f"[env]\n{env}\n[learners.bc]")
+    assert jaxail("sweep", tmp_path / "pond.toml", "--out", tmp_path)[0] == 0
+    assert (pd.read_csv(tmp_path / "results.csv")["value"] == 1).all()
+
+
 def test_list_names_everything(jaxail):
     status, printed, _ = jaxail("list")
     assert status == 0

@@ -54,6 +54,8 @@ def learner(name: str, folder: Path = Path()) -> Callable[..., Any]:
 def environment(name: str, folder: Path = Path()) -> Callable[..., Any]:
     """The same for environments, where a name may also be "gym:ID" or a path to an .npz file."""
     if name.startswith("gym:"):
+        if name.count(":") > 1:  # Gymnasium imports the module in "gym:module:ID".
+            _look_in(folder)
         return functools.partial(envs.from_gymnasium, name.removeprefix("gym:"))
     if name.lower().endswith(".npz"):
         return functools.partial(envs.from_npz, folder / Path(name).expanduser())
@@ -68,8 +70,12 @@ def study(name: str) -> Path:
     return STUDIES[name]
 
 
-def _import(name: str, folder: Path) -> Callable[..., Any]:
+def _look_in(folder: Path) -> None:
     sys.path += [str(path) for path in (folder.resolve(), Path.cwd()) if str(path) not in sys.path]
+
+
+def _import(name: str, folder: Path) -> Callable[..., Any]:
+    _look_in(folder)
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
