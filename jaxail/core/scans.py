@@ -30,19 +30,24 @@ def backward(
     return lax.scan(step, jnp.zeros_like(model.initial), (steps, inputs), reverse=True)
 
 
-def forward(model: Model, policy: Float[Array, "H S A"]) -> Float[Array, "H S A"]:
+def forward(
+    model: Model, policy: Float[Array, "H S A"], stand_ins: Float[Array, "H S A"] | None = None
+) -> Float[Array, "H S A"]:
     """The occupancy: d_h(s, a) = d_h(s) π_h(a | s), and d_{h+1} = d_h P_h.
 
-    Mass is dropped wherever a row of `policy` sums to less than 1.
+    Mass is dropped wherever a row of `policy` sums to less than 1, unless `stand_ins` gives
+    each step a distribution over pairs to move it to.
     """
 
-    def step(states: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        h, action_probs = inputs
+    def step(states: Array, inputs: tuple[Array, Array, Array | None]) -> tuple[Array, Array]:
+        h, action_probs, stand_in = inputs
         pairs = states[:, None] * action_probs
+        if stand_in is not None:
+            pairs += jnp.maximum(1 - pairs.sum(), 0) * stand_in
         return model.dynamics.push(h, pairs), pairs
 
     steps = jnp.arange(model.horizon, dtype=jnp.int32)
-    return lax.scan(step, model.initial, (steps, policy))[1]
+    return lax.scan(step, model.initial, (steps, policy, stand_ins))[1]
 
 
 def optimise(

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxail.core.domains import Finite
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import normalise, real
+from jaxail.core.scans import forward
 from jaxail.core.trajectories import Trajectories
 from jaxail.learners.base import Learner
 from jaxail.learners.task import Fit, Task
@@ -23,7 +24,7 @@ class NearestBC(Learner):
     finite states or an exact occupancy it is plain cloning.
     """
 
-    ignores: ClassVar[tuple[str, ...]] = ("episodes", "offline", "offline_noise")
+    ignores: ClassVar[tuple[str, ...]] = ("episodes", "offline")
 
     @eqx.filter_jit
     def fit(self, task: Task, key: PRNGKeyArray) -> Fit:
@@ -52,12 +53,4 @@ def clone_occupancy(demos: Trajectories, model: Model) -> Float[Array, "H S A"]:
     # The trace of the other pairs takes the mass when no state is so rare.
     rare = counts * jnp.where(counts.sum(-1, keepdims=True) == 1, 1, 1e-6)
     stand_ins = normalise(rare.reshape(len(rare), -1), 0.0).reshape(rare.shape)
-
-    def step(states: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        h, clone, stand_in = inputs
-        pairs = states[:, None] * clone
-        pairs += jnp.maximum(1 - pairs.sum(), 0) * stand_in
-        return model.dynamics.push(h, pairs), pairs
-
-    steps = jnp.arange(model.horizon, dtype=jnp.int32)
-    return lax.scan(step, model.initial, (steps, normalise(counts, 0.0), stand_ins))[1]
+    return forward(model, normalise(counts, 0.0), stand_ins)

@@ -6,7 +6,6 @@ summed over the transitions at step h. With one-hot φ both reduce to counts.
 """
 
 import abc
-import functools
 from collections.abc import Callable, Sequence
 
 import equinox as eqx
@@ -35,8 +34,7 @@ class Evidence(eqx.Module):
         space: Space, features: Features, logs: Sequence[Trajectories], ridge: Float[ArrayLike, ""]
     ) -> "Evidence":
         if features.kernel is None:
-            empty = Counts.empty(space, pooled=False, max_episodes=sum(map(len, logs)))
-            return Counted(space, real(ridge), functools.reduce(Counts.add, logs, empty))
+            return Counted(space, real(ridge), Counts.of(space, logs, pooled=False))
         grams, moments = zip(*map(features.kernel.moments, logs), strict=True)
         return Regressed(space, real(ridge), features.kernel, real(sum(grams)), real(sum(moments)))
 

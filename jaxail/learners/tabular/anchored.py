@@ -4,8 +4,6 @@ This extends MIMIC-MD (Rajaraman et al., 2020) to a learned model, and to expert
 step: then a state seen at any step is fixed at all of them.
 """
 
-import functools
-
 import equinox as eqx
 import numpy as np
 from jaxtyping import ArrayLike, Int, PRNGKeyArray
@@ -52,8 +50,7 @@ def best_model(task: Task, key: PRNGKeyArray, learner: Learner) -> tuple[Model, 
         explored, _ = CountBonus().explore(start, task.episodes, key)
         counts, played = explored.counts, explored.simulator.episodes_used
     elif logs:
-        counts = Counts.empty(task.space, pooled=True, max_episodes=sum(map(len, logs)))
-        counts, played = functools.reduce(Counts.add, logs, counts), np.int32(0)
+        counts, played = Counts.of(task.space, logs, pooled=True), np.int32(0)
     else:
         raise InputError(
             f"An exact occupancy shows no transitions, and {type(learner).__name__} needs some. "

@@ -83,8 +83,4 @@ def _demonstrated_model(task: Task, learner: Learner) -> Model:
             "episodes and not an exact occupancy. Give a number of demos."
         )
     pooled = task.simulator is None or task.simulator.stationary
-    return (
-        Counts.empty(task.space, pooled=pooled, max_episodes=len(task.demos))
-        .add(task.demos)
-        .model()
-    )
+    return Counts.of(task.space, [task.demos], pooled=pooled).model()

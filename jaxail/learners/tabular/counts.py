@@ -3,6 +3,8 @@
 P̂(s' | s, a) = n(s, a, s') / n(s, a), and uniform where n(s, a) = 0. The start is learned likewise.
 """
 
+from collections.abc import Sequence
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -63,6 +65,17 @@ class Counts(eqx.Module):
         visits = jnp.zeros(space.shape[1:] if pooled else space.shape, jnp.int32)
         return cls(space, jnp.zeros(states, jnp.int32), visits, transitions)
 
+    @classmethod
+    def of(
+        cls, space: Space, logs: Sequence[Trajectories], *, pooled: bool, more: int | None = 0
+    ) -> "Counts":
+        """The counts in `logs`, with room for `more` episodes. None means an unknown number."""
+        room = None if more is None else more + sum(map(len, logs))
+        counts = cls.empty(space, pooled=pooled, max_episodes=room)
+        for log in logs:
+            counts = counts.add(log)
+        return counts
+
     def add(self, episodes: Trajectories) -> "Counts":
         """Count every transition whose next state was recorded."""
         _, states, actions = self.space.shape
@@ -94,10 +107,7 @@ class Experience(eqx.Module):
         cls, simulator: Simulator, max_episodes: int | None, *logs: Trajectories
     ) -> "Experience":
         """Begin with the counts in `logs`, pooled over steps if the dynamics allow it."""
-        room = None if max_episodes is None else max_episodes + sum(map(len, logs))
-        counts = Counts.empty(simulator.space, pooled=simulator.stationary, max_episodes=room)
-        for log in logs:
-            counts = counts.add(log)
+        counts = Counts.of(simulator.space, logs, pooled=simulator.stationary, more=max_episodes)
         return cls(simulator, counts)
 
     def play(
