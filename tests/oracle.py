@@ -97,23 +97,22 @@ def fem(kernel, initial, target, iterations):
 
 def regret_matching(kernel, initial, target, iterations):
     policy, total = normalise(np.ones(target.shape)), 0
-    w, regrets, plus, minus = np.zeros((4, *target.shape))
-    for t in range(1, iterations + 1):
+    w, (regrets, squares) = np.where(target == 0, -1.0, 0.0), np.zeros((2, *target.shape))
+    weights = [t * (t + 1) * (t + 2) * (t + 3) for t in range(1, iterations + 1)]
+    for weight in weights:
         values = np.zeros(len(initial))
         for h in reversed(range(len(kernel))):
             q = w[h] + kernel[h] @ values
             advantage = q - (policy[h] * q).sum(1, keepdims=True)
             regrets[h] = np.maximum(regrets[h] + advantage, 0)
-            predicted = regrets[h] + advantage
+            predicted = regrets[h] + advantage / 2
             policy[h] = normalise(np.where(predicted > 1e-12, predicted, 0))
             values = (policy[h] * q).sum(1)
         d = occupancy(kernel, initial, policy)
-        up, down = (target - d) * (1 - w), -(target - d) * (1 + w)
-        plus, minus = np.maximum(plus + up, 0), np.maximum(minus + down, 0)
-        p, q = np.maximum(plus + up, 0), np.maximum(minus + down, 0)
-        w = (p - q) / np.maximum(p + q, 1e-300)
-        total = total + t**2 * d
-    return total / sum(t**2 for t in range(1, iterations + 1))
+        squares += (target - d) ** 2
+        w = np.clip(w + 2 * (target - d) / np.sqrt(squares + 1e-300), -1, 1)
+        total = total + weight * d
+    return total / sum(weights)
 
 
 def oal_step(kernel, initial, visits, target, reward, policy, budget):

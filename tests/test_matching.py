@@ -37,6 +37,10 @@ def test_the_certificate_bounds_the_excess_over_the_optimum(form, seed, tol):
     close(found.distance, distance)
     assert distance - oracle.least_distance(kernel, initial, target) <= float(found.certificate)
     assert found.certificate <= max(tol, 1e-4)
+    reward = np.asarray(found.reward, float)
+    assert np.abs(reward).max() <= 1
+    proven = (reward * target).sum() - oracle.plan(kernel, reward, initial)[0]
+    assert distance - proven <= float(found.certificate)
 
 
 @pytest.mark.parametrize(

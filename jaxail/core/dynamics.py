@@ -16,7 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxail.core.numerics import IN_BOUNDS, UNROLLED, at_step, contract, cumulate, draw, real
+from jaxail.core.numerics import IN_BOUNDS, at_step, contract, cumulate, draw, real
+from jaxail.core.rows import UNROLLED
 
 Step = Int[ArrayLike, ""]
 Index = Int[Array, ""]
@@ -102,8 +103,10 @@ class Rows(eqx.Module):
     def push(
         self, h: Step, mass: Float[Array, " R"], onto: Float[Array, " S"]
     ) -> Float[Array, " S"]:
-        flows = at_step(self.probabilities, h, 2) * mass[None]
-        return onto.at[at_step(self.successors, h, 2).ravel()].add(flows.ravel(), **IN_BOUNDS)
+        successors, chances = at_step(self.successors, h, 2), at_step(self.probabilities, h, 2)
+        # A broadcast would cost a division for each entry, once XLA has flattened it.
+        flows = chances.ravel() * jnp.concatenate([mass] * len(chances))
+        return onto.at[successors.ravel()].add(flows, **IN_BOUNDS)
 
     def sample(self, h: Step, row: Index, noise: Noise) -> Index:
         step = () if self.successors.ndim == 2 else (h,)

@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxail.core.rows import row_sum
 
 Count = Int[Array, ""] | Any
 """A whole number that may be traced, or held as a NumPy scalar so that it can be."""
 
 SHORT_ROW = 32
 """Rows up to this length are processed whole, which beats a search or a prefix scan."""
-
-UNROLLED = 16
-"""Reductions of up to this many terms are written out, which fuses them into one pass."""
 
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 """For `.at[...]` with indices that we made: the bounds checks cost as much as the access."""
@@ -69,11 +69,24 @@ def tally(
     )
 
 
+def stored(table: Float[Array, " *shape"]) -> Float[Array, " *shape"]:
+    """`table`, computed once. XLA would otherwise compute it again for each entry that reads it."""
+    if jax.__version_info__ >= (0, 11):
+        return lax.optimization_barrier(table)
+    # The older CPU compiler drops barriers, and keeps only calls that it may not inline.
+    return set_xla_metadata(_copy(table), inlineable="false")
+
+
+@jax.jit
+def _copy(table: Array) -> Array:
+    return table + 0.0
+
+
 def normalise(
     weights: Float[Array, "*rows K"], fallback: Float[ArrayLike, "..."]
 ) -> Float[Array, "*rows K"]:
     """Scale each row to sum to 1, and use `fallback` for rows without weight."""
-    total = weights.sum(-1, keepdims=True)
+    total = row_sum(weights)[..., None]
     # Below this the reciprocal would overflow.
     weighty = total > jnp.finfo(weights.dtype).tiny
     scaled = weights * (1 / jnp.where(weighty, total, 1))

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import at_step, inner
+from jaxail.core.rows import row_sum
 
 
 def backward(
@@ -39,15 +40,18 @@ def forward(
     each step a distribution over pairs to move it to.
     """
 
-    def step(states: Array, inputs: tuple[Array, Array, Array | None]) -> tuple[Array, Array]:
+    # Carrying the pairs, and not the states, keeps XLA from recomputing them inside `push`.
+    def step(before: Array, inputs: tuple[Array, Array, Array | None]) -> tuple[Array, Array]:
         h, action_probs, stand_in = inputs
+        states = jnp.where(h > 0, model.dynamics.push(jnp.maximum(h - 1, 0), before), model.initial)
         pairs = states[:, None] * action_probs
         if stand_in is not None:
             pairs += jnp.maximum(1 - pairs.sum(), 0) * stand_in
-        return model.dynamics.push(h, pairs), pairs
+        return pairs, pairs
 
     steps = jnp.arange(model.horizon, dtype=jnp.int32)
-    return lax.scan(step, model.initial, (steps, policy, stand_ins))[1]
+    nothing = jnp.zeros(policy.shape[1:], model.initial.dtype)
+    return lax.scan(step, nothing, (steps, policy, stand_ins))[1]
 
 
 def optimise(
@@ -62,5 +66,5 @@ def follow(
     model: Model, rewards: Float[Array, "*H S A"], policy: Float[Array, "H S A"]
 ) -> tuple[Float[Array, ""], Float[Array, "H S A"]]:
     """A policy's expected return, and its action values: V_h = Σ_a π_h Q_h."""
-    values, q = backward(model, rewards, lambda q, probs: ((probs * q).sum(-1), q), policy)
+    values, q = backward(model, rewards, lambda q, probs: (row_sum(probs * q), q), policy)
     return inner(model.initial, values), q

@@ -3,14 +3,13 @@
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxail.core import checks
-from jaxail.core.maximum import first_best
 from jaxail.core.numerics import normalise, real
+from jaxail.core.rows import first_best, row_max, row_sum
 
 
 class Space(eqx.Module):
@@ -61,7 +60,9 @@ class Space(eqx.Module):
         return normalise(self.restrict(weights), uniform)
 
     def softmax(self, logits: Float[Array, "*H S A"]) -> Float[Array, "*H S A"]:
-        return jax.nn.softmax(self.restrict(logits, -jnp.inf))
+        logits = self.restrict(logits, -jnp.inf)
+        weights = jnp.exp(logits - row_max(logits)[..., None])
+        return weights * (1 / row_sum(weights))[..., None]
 
     def greedy(self, q: Float[Array, "S A"]) -> tuple[Float[Array, " S"], Float[Array, "S A"]]:
         """Each state's best value, and the policy that takes the first action to reach it."""

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxail.core.bases import RewardFeatures
 from jaxail.core.numerics import real
+from jaxail.core.rows import row_max, row_sum
 from jaxail.core.space import Space
 from jaxail.learners.tabular.adversary import adaptive_descent
 
@@ -48,7 +49,7 @@ class Actor(eqx.Module):
         played = self.logits + (2 * change if ahead else change)
         shift = _best(space, played)  # Near 0, small steps are not lost to rounding.
         weights = space.restrict(jnp.exp(played - shift))
-        policy = weights / weights.sum(-1, keepdims=True)
+        policy = weights / row_sum(weights)[..., None]
         return Actor(self.logits + change - shift, policy, squares)
 
 
@@ -90,4 +91,4 @@ class KnownReward(eqx.Module):
 
 
 def _best(space: Space, table: Float[Array, "H S A"]) -> Float[Array, "H S 1"]:
-    return space.restrict(table, -jnp.inf).max(-1, keepdims=True)
+    return row_max(space.restrict(table, -jnp.inf))[..., None]

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxail.core import checks
 from jaxail.core.numerics import Count, inner, real
+from jaxail.core.rows import row_max
 from jaxail.core.scans import backward
 from jaxail.learners.settings import Configured, setting
 from jaxail.learners.tabular.counts import Counts, Experience
@@ -125,7 +126,7 @@ def _greedy_plan(
 
     def choose(q: Array, _: None) -> tuple[Array, Array]:
         capped = counts.space.restrict(jnp.minimum(q, cap), -jnp.inf)
-        best = capped.max(-1, keepdims=True)
+        best = row_max(capped)[:, None]
         # Values that differ only by rounding are ties.
         return growth * best[:, 0], real(capped >= best * (1 - 4 * jnp.finfo(q.dtype).eps))
 

@@ -21,6 +21,7 @@ from jaxail.core.dynamics import Dynamics, Index, Noise, Step
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import contract, inner, real
 from jaxail.core.planning import Plan, rewards_of
+from jaxail.core.rows import row_max, row_sum
 from jaxail.core.scans import backward
 from jaxail.errors import InputError
 from jaxail.learners.base import Learner
@@ -42,8 +43,8 @@ def _soften(model: Model, rewards: Array) -> tuple[Float[Array, ""], Float[Array
 
     def choose(q: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
         q = model.space.restrict(q, -jnp.inf)
-        best = lax.stop_gradient(q.max(-1, keepdims=True))
-        spread = jnp.log(jnp.exp(q - best).sum(-1, keepdims=True))
+        best = lax.stop_gradient(row_max(q)[:, None])
+        spread = jnp.log(row_sum(jnp.exp(q - best))[:, None])
         # Left to grow with the horizon, values would round away the differences between actions.
         level = best.max()
         return (best - level + spread)[:, 0], (level, q - best - spread)

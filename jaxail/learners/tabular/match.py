@@ -9,12 +9,14 @@ import abc
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxail.core import checks
 from jaxail.core.mdp import Model
-from jaxail.core.numerics import inner, normalise, real
+from jaxail.core.numerics import inner, normalise, real, stored
+from jaxail.core.rows import row_max, row_sum
 from jaxail.core.scans import backward, forward
 from jaxail.core.space import Space
 from jaxail.learners.settings import Configured, setting
@@ -60,7 +62,8 @@ class Match(eqx.Module):
     ) -> "Match":
         """Measure a policy, and bound its excess by way of a reward in [-1, 1]."""
         distance = l1(forward(model, policy), target)
-        certificate = jnp.maximum(distance - lower_bound(model, target, reward, anchors), 0)
+        bound, reward = _lower_bound(model, target, reward, anchors)
+        certificate = jnp.maximum(distance - bound, 0)
         return cls(policy, distance, certificate, certificate <= tol, jnp.int32(iterations), reward)
 
 
@@ -76,39 +79,44 @@ def l1(x: Float[Array, "H S A"], y: Float[Array, "H S A"]) -> Float[Array, ""]:
     return jnp.abs(x - y).sum((1, 2)).sum()
 
 
-def lower_bound(
+def _lower_bound(
     model: Model,
     target: Float[Array, "H S A"],
     reward: Float[Array, "H S A"],
     anchors: Anchors | None = None,
-) -> Float[Array, ""]:
-    """⟨w, target⟩ - V*(w), less an allowance for rounding. V* keeps to the anchors' fixed rows."""
+) -> tuple[Float[Array, ""], Float[Array, "H S A"]]:
+    """⟨w, target⟩ - V*(w), less an allowance for rounding, and w. V* keeps to the fixed rows.
 
-    def best(q: Array, anchors: Anchors | None) -> tuple[Array, Array]:
-        values = model.space.restrict(q, -jnp.inf).max(-1)
+    w is `reward`, raised at each worse action until that ties with the best, which leaves V* alone.
+    """
+
+    def best(q: Array, anchors: Anchors | None) -> tuple[Array, tuple[Array, Array]]:
+        values = row_max(model.space.restrict(q, -jnp.inf))
+        slack = model.space.restrict(values[:, None] - q, jnp.inf)
         if anchors is not None:
-            values = jnp.where(anchors.fixed, (anchors.policy * q).sum(-1), values)
-        return values, jnp.abs(values).max()
+            values = jnp.where(anchors.fixed, row_sum(anchors.policy * q), values)
+            slack = jnp.where(anchors.fixed[:, None], 0, slack)
+        return values, (slack, jnp.abs(values).max())
 
-    values, sizes = backward(model, reward, best, anchors)
+    values, (slack, sizes) = backward(model, reward, best, anchors)
+    reward = jnp.where(target > 0, jnp.minimum(reward + slack, 1), reward)
     # Each step rounds values of these sizes, and sums of about the target's mass.
     allowance = 2 * jnp.finfo(values.dtype).eps * (sizes.sum() + target.sum() + model.horizon)
-    return (reward * target).sum((1, 2)).sum() - inner(model.initial, values) - allowance
+    return (reward * target).sum((1, 2)).sum() - inner(model.initial, values) - allowance, reward
 
 
 class _Game(eqx.Module):
     rounds: Int[Array, ""]
     policy: Float[Array, "H S A"]
+    regrets: Float[Array, "H S A"]
     reward: Float[Array, "H S A"]
-    action_regrets: Float[Array, "H S A"]
-    plus_regrets: Float[Array, "H S A"]
-    minus_regrets: Float[Array, "H S A"]
+    optimiser_state: optax.OptState
     mean_occupancy: Float[Array, "H S A"]
     mean_reward: Float[Array, "H S A"]
 
 
 class RegretMatching(Matcher):
-    """Predictive regret matching for both players. It has no step size, and is not the paper's.
+    """Our matcher: the policy plays predictive regret matching, and the reward plays AdaGrad.
 
     Args:
         tol: stop once the certificate is this small.
@@ -142,9 +150,17 @@ class RegretMatching(Matcher):
             )
 
         zeros, unknown, none = jnp.zeros_like(target), real(jnp.inf), jnp.int32(0)
-        game = _Game(none, _policy(space, anchors, zeros), *[zeros] * 6)
+        # Where the target is 0, nothing beats a reward of -1.
+        reward = -real(target == 0)
+        policy = _policy(space, anchors, zeros)
+        game = _Game(none, policy, zeros, reward, _adagrad().init(reward), zeros, zeros)
         no_match = Match(zeros, unknown, unknown, jnp.bool(False), none, zeros)
         return lax.while_loop(unfinished, play, (game, no_match))[1]
+
+
+def _adagrad() -> optax.GradientTransformation:
+    """Its first step crosses the box. Each entry has its own scale, as occupancies do."""
+    return optax.adagrad(2.0, initial_accumulator_value=0.0, eps=1e-30)
 
 
 def _policy(space: Space, anchors: Anchors | None, weights: Array) -> Array:
@@ -161,39 +177,30 @@ def _round(model: Model, target: Array, anchors: Anchors | None, game: _Game) ->
         q: Array, inputs: tuple[Array, Array, Anchors | None]
     ) -> tuple[Array, tuple[Array, Array]]:
         policy, regrets, anchors = inputs
-        advantages = space.restrict(q - (policy * q).sum(-1, keepdims=True))
-        regrets, predicted = _accrue(regrets, advantages)
-        policy = _policy(space, anchors, jnp.where(predicted > noise, predicted, 0))
-        return (policy * q).sum(-1), (policy, regrets)
+        advantages = space.restrict(q - stored(row_sum(policy * q))[:, None])
+        regrets = jnp.maximum(regrets + advantages, 0)
+        # Moving second, the reward is a step ahead already. A whole step more would overshoot.
+        predicted = regrets + advantages / 2
+        policy = _policy(space, anchors, stored(jnp.where(predicted > noise, predicted, 0)))
+        return row_sum(policy * q), (policy, regrets)
 
-    inputs = (game.policy, game.action_regrets, anchors)
-    _, (policy, regrets) = backward(model, game.reward, improve, inputs)
+    _, (policy, regrets) = backward(
+        model, game.reward, improve, (game.policy, game.regrets, anchors)
+    )
     occupancy = forward(model, policy)
+    update, optimiser_state = _adagrad().update(occupancy - target, game.optimiser_state)
+    reward = optax.projections.projection_box(optax.apply_updates(game.reward, update), -1, 1)
 
-    # Each entry of the reward mixes two choices, +1 and -1.
-    shortfall = target - occupancy
-    plus_regrets, plus = _accrue(game.plus_regrets, shortfall * (1 - game.reward))
-    minus_regrets, minus = _accrue(game.minus_regrets, -shortfall * (1 + game.reward))
-    reward = (plus - minus) / jnp.maximum(plus + minus, jnp.finfo(target.dtype).tiny)
-
-    t = real(game.rounds + 1)
-    weight = 6 * t / ((t + 1) * (2 * t + 1))  # t² as a share of 1² + ... + t².
+    weight = 5 / real(game.rounds + 5)  # Round t counts about as t⁴.
     return _Game(
         game.rounds + 1,
         policy,
-        reward,
         regrets,
-        plus_regrets,
-        minus_regrets,
+        reward,
+        optimiser_state,
         game.mean_occupancy + weight * (occupancy - game.mean_occupancy),
         game.mean_reward + weight * (reward - game.mean_reward),
     )
-
-
-def _accrue(regrets: Array, latest: Array) -> tuple[Array, Array]:
-    """The regrets after this round, and after the next if it turns out the same."""
-    regrets = jnp.maximum(regrets + latest, 0)
-    return regrets, jnp.maximum(regrets + latest, 0)
 
 
 def match(

@@ -1,5 +1,6 @@
-"""The largest entry of each row and its place: the innermost step of planning."""
+"""Sums and maxima along the last axis: the innermost steps of planning. Rows are mostly short."""
 
+import functools
 from typing import Any
 
 import jax
@@ -8,9 +9,22 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, Int
 
-from jaxail.core.numerics import UNROLLED
+UNROLLED = 16
+"""Reductions of up to this many terms are written out, which fuses them into one pass."""
 
 Best = tuple[Float[Array, " *rows"], Int[Array, " *rows"]]
+
+
+def row_sum(table: Float[Array, "*rows K"]) -> Float[Array, " *rows"]:
+    if table.shape[-1] > UNROLLED:
+        return table.sum(-1)
+    return functools.reduce(jnp.add, jnp.unstack(table, axis=-1))
+
+
+def row_max(table: Float[Array, "*rows K"]) -> Float[Array, " *rows"]:
+    if table.shape[-1] > UNROLLED:
+        return table.max(-1)
+    return functools.reduce(jnp.maximum, jnp.unstack(table, axis=-1))
 
 
 @jax.custom_jvp
