@@ -103,6 +103,35 @@ def test_the_gradient_of_the_optimal_value_is_the_optimal_occupancy():
     close(gradient, oracle.best_response(kernel, initial, rewards))
 
 
+@pytest.mark.parametrize(
+    ("form", "batch"), [("dense", 20), ("dense per step", 20), ("ragged", 20), ("sparse", 3)]
+)
+def test_a_batch_of_rewards_is_planned_as_each_alone(form, batch):
+    rng = np.random.default_rng(0)
+    legal = rng.random((S, A)).argsort(-1) > 0
+    mdp, kernel, _, initial, _ = problem(4, form, legal)
+    rewards = rng.normal(size=(batch, *mdp.rewards.shape)).astype(np.float32)
+    plans = jax.vmap(jx.plan, (None, 0))(mdp, rewards)
+    for i, own in enumerate(np.where(legal, rewards, -np.inf)):
+        value, policy = oracle.plan(kernel, np.broadcast_to(own, (H, S, A)), initial)
+        close(plans.value[i], value)
+        close(plans.actions[i], policy.argmax(-1))
+        close(plans.policy[i], policy)
+
+
+def test_the_gradient_of_a_batch_of_optimal_values():
+    mdp, kernel, _, initial, _ = problem(2)
+    rewards = np.random.default_rng(0).normal(size=(16, H, S, A)).astype(np.float32)
+    gradient = jax.grad(lambda r: jax.vmap(jx.plan, (None, 0))(mdp, r).value.sum())(rewards)
+    close(gradient, [oracle.best_response(kernel, initial, own) for own in rewards])
+
+
+@pytest.mark.parametrize("actions", [128, 129])
+def test_the_last_of_many_actions_can_be_best(actions):
+    best = jx.plan(jx.MDP.from_arrays(np.ones((1, actions, 1)), [range(actions)], [1], 1))
+    assert best.actions.item() == best.policy.argmax() == actions - 1
+
+
 def test_mdps_can_be_built_and_solved_under_vmap():
     cases = [problem(seed) for seed in range(3)]
     arrays = [np.array(x) for x in zip(*(case[1:4] for case in cases), strict=True)]

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 
+from jaxail.core.rows import row_sum
 from jaxail.errors import InputError
 
 ROUNDING = 1e-4
@@ -119,7 +120,12 @@ def sums_to_one(name: str, totals: Any, axes: Sequence[str]) -> None:
 
 def distributions(name: str, values: Any, axes: Sequence[str] = PAIR_AXES) -> None:
     """Refuse an array whose last axis does not hold probability distributions."""
-    probabilities(name, values, axes)
-    if not is_traced(values):
-        totals = np.einsum("...k->...", np.asarray(values), dtype=np.float64)
-        sums_to_one(name, totals, axes[:-1])
+    if is_traced(values):
+        return
+    host = np.asarray(values)
+    with np.errstate(all="ignore"):
+        totals = row_sum(host if host.dtype == np.float32 else host.astype(np.float64, copy=False))
+    # Good input takes two passes, since the search for a fault costs more than most kernels.
+    if not (host.min() >= 0 and totals.min() > 1 - ROUNDING and totals.max() < 1 + ROUNDING):
+        probabilities(name, host, axes)
+        sums_to_one(name, host.sum(-1, dtype=np.float64), axes[:-1])

@@ -9,6 +9,7 @@ leading axis that the shapes below write as `*H`. The row of a pair is s * A + a
 
 import abc
 import functools
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -16,12 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxail.core.numerics import IN_BOUNDS, at_step, contract, cumulate, draw, real
+from jaxail.core.numerics import IN_BOUNDS, at_step, contract, cumulate, draw, real, stored
 from jaxail.core.rows import UNROLLED
 
 Step = Int[ArrayLike, ""]
 Index = Int[Array, ""]
 Noise = Float[Array, ""]
+BatchedExpect = Callable[[Step, Float[Array, "S B"]], Float[Array, "S A B"]]
 
 
 class Dynamics(eqx.Module):
@@ -35,6 +37,10 @@ class Dynamics(eqx.Module):
     @abc.abstractmethod
     def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "S A"]:
         """The expected value of the next state, for each pair."""
+
+    def batched_expect(self) -> BatchedExpect:
+        """`expect` for values with a batch on their last axis."""
+        return jax.vmap(self.expect, (None, 1), 2)
 
     @abc.abstractmethod
     def push(self, h: Step, pairs: Float[Array, "S A"]) -> Float[Array, " S"]:
@@ -64,6 +70,15 @@ class Dense(Dynamics):
     def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "S A"]:
         return contract("t,tp->p", values, at_step(self.matrix, h, 2)).reshape(len(values), -1)
 
+    def batched_expect(self) -> BatchedExpect:
+        rows = stored(self.matrix.mT)  # A small product with a transposed operand is 30x slower.
+
+        def expect(h: Step, values: Float[Array, "S B"]) -> Float[Array, "S A B"]:
+            products = contract("pt,tb->pb", at_step(rows, h, 2), values)
+            return products.reshape(len(values), -1, values.shape[1])
+
+        return expect
+
     def push(self, h: Step, pairs: Float[Array, "S A"]) -> Float[Array, " S"]:
         return contract("tp,p->t", at_step(self.matrix, h, 2), pairs.ravel())
 
@@ -91,8 +106,9 @@ class Rows(eqx.Module):
     def __len__(self) -> int:
         return self.successors.shape[-1]
 
-    def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, " R"]:
+    def expect(self, h: Step, values: Float[Array, "S *B"]) -> Float[Array, "R *B"]:
         successors, chances = at_step(self.successors, h, 2), at_step(self.probabilities, h, 2)
+        chances = jnp.expand_dims(chances, range(2, values.ndim + 1))
         if len(chances) > UNROLLED:
             return (chances * values.at[successors].get(**IN_BOUNDS)).sum(0)
         terms = [
@@ -126,11 +142,14 @@ class Sparse(Dynamics):
     def stationary(self) -> bool:
         return self.groups[0].successors.ndim == 2
 
-    def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "S A"]:
+    def expect(self, h: Step, values: Float[Array, "S *B"]) -> Float[Array, "S A *B"]:
         rows = jnp.concatenate([group.expect(h, values) for group in self.groups])
         if self.positions is not None:
             rows = rows.at[self.positions].get(**IN_BOUNDS)
-        return rows.reshape(-1, self.actions)
+        return rows.reshape(-1, self.actions, *values.shape[1:])
+
+    def batched_expect(self) -> BatchedExpect:
+        return self.expect
 
     def push(self, h: Step, pairs: Float[Array, "S A"]) -> Float[Array, " S"]:
         mass, states = pairs.ravel(), jnp.zeros(len(pairs), pairs.dtype)

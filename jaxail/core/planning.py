@@ -1,21 +1,14 @@
 """Planning, evaluation and demonstrations in a known model: the scans, with their input checked."""
 
-import equinox as eqx
 import jax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxail.core import checks, scans
 from jaxail.core.mdp import MDP, Model
 from jaxail.core.numerics import real
+from jaxail.core.optimal import Plan, optimise_batchably
 from jaxail.core.trajectories import Trajectories
 from jaxail.errors import InputError
-
-
-class Plan(eqx.Module):
-    """An optimal deterministic policy and its expected return."""
-
-    policy: Float[Array, "H S A"]
-    value: Float[Array, ""]
 
 
 def plan(mdp: Model, rewards: Float[ArrayLike, "*H S A"] | None = None) -> Plan:
@@ -57,8 +50,7 @@ def rewards_of(mdp: Model, rewards: ArrayLike | None) -> Array:
 
 @jax.jit
 def _plan(model: Model, rewards: Array) -> Plan:
-    value, policy = scans.optimise(model, real(rewards))
-    return Plan(policy, value)
+    return optimise_batchably(model, real(rewards))
 
 
 @jax.jit

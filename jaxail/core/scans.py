@@ -17,18 +17,23 @@ def backward(
     rewards: Float[Array, "*H S A"],
     choose: Callable[[Array, Any], tuple[Array, Any]],
     inputs: Any = None,
+    batch: int | None = None,
 ) -> tuple[Float[Array, " S"], Any]:
     """Dynamic programming from V_H = 0: Q_h = r_h + P_h V_{h+1}; V_h, out_h = choose(Q_h, in_h).
 
     Returns V_0 and the outputs. Inputs and outputs are pytrees with the step as their first axis.
+    With `batch`, the rewards, Q and V have one more axis of that length, which comes last.
     """
+    last = () if batch is None else (batch,)
+    expect = model.dynamics.expect if batch is None else model.dynamics.batched_expect()
 
     def step(values: Array, step_inputs: Any) -> tuple[Array, Any]:
         h, own_inputs = step_inputs
-        return choose(at_step(rewards, h, 2) + model.dynamics.expect(h, values), own_inputs)
+        return choose(at_step(rewards, h, values.ndim + 1) + expect(h, values), own_inputs)
 
     steps = jnp.arange(model.horizon, dtype=jnp.int32)
-    return lax.scan(step, jnp.zeros_like(model.initial), (steps, inputs), reverse=True)
+    final = jnp.zeros_like(model.initial, shape=(model.space.states, *last))
+    return lax.scan(step, final, (steps, inputs), reverse=True)
 
 
 def forward(
@@ -52,14 +57,6 @@ def forward(
     steps = jnp.arange(model.horizon, dtype=jnp.int32)
     nothing = jnp.zeros(policy.shape[1:], model.initial.dtype)
     return lax.scan(step, nothing, (steps, policy, stand_ins))[1]
-
-
-def optimise(
-    model: Model, rewards: Float[Array, "*H S A"]
-) -> tuple[Float[Array, ""], Float[Array, "H S A"]]:
-    """The best expected return, and a deterministic policy that earns it: V_h = max_a Q_h."""
-    values, policy = backward(model, rewards, lambda q, _: model.space.greedy(q))
-    return inner(model.initial, values), policy
 
 
 def follow(

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxail.core import checks
 from jaxail.core.numerics import normalise, real
-from jaxail.core.rows import first_best, row_max, row_sum
+from jaxail.core.rows import row_max, row_sum
 
 
 class Space(eqx.Module):
@@ -63,11 +63,6 @@ class Space(eqx.Module):
         logits = self.restrict(logits, -jnp.inf)
         weights = jnp.exp(logits - row_max(logits)[..., None])
         return weights * (1 / row_sum(weights))[..., None]
-
-    def greedy(self, q: Float[Array, "S A"]) -> tuple[Float[Array, " S"], Float[Array, "S A"]]:
-        """Each state's best value, and the policy that takes the first action to reach it."""
-        best, first = first_best(self.restrict(q, -jnp.inf))
-        return best, real(jnp.arange(self.actions, dtype=jnp.int32)[None] == first[:, None])
 
     def check_policy(self, policy: Any, name: str = "policy") -> Any:
         """`policy` as an [H,S,A] array of action probabilities."""

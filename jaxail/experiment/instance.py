@@ -9,8 +9,9 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxail.core.mdp import MDP
 from jaxail.core.numerics import real
+from jaxail.core.optimal import optimise
 from jaxail.core.planning import demonstrate
-from jaxail.core.scans import forward, optimise
+from jaxail.core.scans import forward
 from jaxail.core.trajectories import Trajectories
 
 _ROLES = ("env", "demos", "offline", "learner")
@@ -58,7 +59,8 @@ def prepare(shared: MDP | None, recipe: Recipe, seed: Int[Array, ""]) -> Instanc
     def blur(policy: Array, noise: ArrayLike) -> Array:
         return (1 - real(noise)) * policy + real(noise) * uniform
 
-    expert = blur(optimise(mdp, mdp.rewards)[1] if mdp.expert is None else mdp.expert, recipe.noise)
+    flawless = optimise(mdp, mdp.rewards).policy if mdp.expert is None else mdp.expert
+    expert = blur(flawless, recipe.noise)
     demos = forward(mdp, expert)
     if isinstance(recipe.demos, int):
         demos = demonstrate(mdp, expert, recipe.demos, stream(seed, "demos"))

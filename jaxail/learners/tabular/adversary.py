@@ -16,7 +16,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import inner, real
-from jaxail.core.scans import forward, optimise
+from jaxail.core.optimal import optimise
+from jaxail.core.scans import forward
 from jaxail.errors import check_names
 from jaxail.learners.settings import setting
 from jaxail.learners.tabular.match import Match, Matcher
@@ -39,7 +40,7 @@ def diameter(model: Model) -> float:
 
 def best_response(model: Model, reward: Float[Array, "H S A"]) -> Float[Array, "H S A"]:
     """The occupancy of an optimal policy for the reward."""
-    return forward(model, optimise(model, reward)[1])
+    return forward(model, optimise(model, reward).policy)
 
 
 def duel(

@@ -20,7 +20,7 @@ from jaxail.core import checks
 from jaxail.core.dynamics import Dynamics, Index, Noise, Step
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import contract, inner, real
-from jaxail.core.planning import Plan, rewards_of
+from jaxail.core.planning import rewards_of
 from jaxail.core.rows import row_max, row_sum
 from jaxail.core.scans import backward
 from jaxail.errors import InputError
@@ -31,10 +31,20 @@ from jaxail.learners.tabular.cloning import decisions
 from jaxail.learners.task import Fit, Task
 
 
-def soft_plan(mdp: Model, rewards: Float[ArrayLike, "*H S A"] | None = None) -> Plan:
+class SoftPlan(eqx.Module):
+    policy: Float[Array, "H S A"]
+    value: Float[Array, ""]
+
+
+def soft_plan(mdp: Model, rewards: Float[ArrayLike, "*H S A"] | None = None) -> SoftPlan:
     """The policy with the most return plus entropy, and that sum, in the rewards' own units."""
-    value, logits = _soften(mdp, real(rewards_of(mdp, rewards)))
-    return Plan(jnp.exp(logits), value)
+    return _soft_plan(mdp, rewards_of(mdp, rewards))
+
+
+@jax.jit
+def _soft_plan(model: Model, rewards: Array) -> SoftPlan:
+    value, logits = _soften(model, real(rewards))
+    return SoftPlan(jnp.exp(logits), value)
 
 
 @jax.jit

@@ -1,0 +1,84 @@
+"""The optimal policy, by backward induction: V_h = max_a Q_h.
+
+Under `vmap` over rewards, the batch goes last. Each successor is then looked up once for all the
+rewards, and the arithmetic runs along contiguous memory.
+"""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_batching import custom_vmap
+from jaxtyping import Array, Float, Int
+
+from jaxail.core.mdp import Model
+from jaxail.core.numerics import contract, inner, stored
+from jaxail.core.rows import first_best
+from jaxail.core.scans import backward
+
+_LEAST_BATCH = 16
+"""A smaller batch does not fill the processor's vectors."""
+
+
+class Plan(eqx.Module):
+    """An optimal deterministic policy and its expected return."""
+
+    actions: Int[Array, "H S"]
+    """The first best action at each step and state, in the smallest type that holds it."""
+    value: Float[Array, ""]
+    choices: int = eqx.field(static=True)
+    """A, the number of actions."""
+
+    @property
+    def policy(self) -> Float[Array, "H S A"]:
+        """The actions as probabilities. This table is far larger, so it is built when asked for."""
+        return _one_hot(self.actions, self.choices)
+
+
+def optimise(model: Model, rewards: Float[Array, "*H S A"], *, batched: bool = False) -> Plan:
+    """With `batched`, the rewards and the plan have one more axis, which comes first."""
+    actions = model.space.actions
+
+    def choose(q: Array, _: None) -> tuple[Array, Array]:
+        best, first = first_best(stored(q) if batched else q)
+        return best, first.astype(np.min_scalar_type(-actions))
+
+    rewards = model.space.restrict(rewards, -jnp.inf)
+    if not batched:
+        values, chosen = backward(model, rewards, choose)
+        return Plan(chosen, inner(model.initial, values), actions)
+    values, chosen = backward(model, jnp.moveaxis(rewards, 0, -1), choose, batch=len(rewards))
+    return Plan(jnp.moveaxis(chosen, -1, 0), contract("s,sb->b", model.initial, values), actions)
+
+
+@custom_vmap
+def _batchable(model: Model, rewards: Array) -> Plan:
+    return optimise(model, rewards)
+
+
+@_batchable.def_vmap
+def _batch(size: int, batched: list[Any], model: Model, rewards: Array) -> tuple[Plan, Plan]:
+    if size < _LEAST_BATCH or any(jax.tree.leaves(batched[0])):
+        axes = jax.tree.map(lambda has_batch: 0 if has_batch else None, tuple(batched))
+        plans = jax.vmap(optimise, axes)(model, rewards)
+    else:
+        plans = optimise(model, rewards, batched=True)
+    return plans, jax.tree.map(lambda _: True, plans)
+
+
+@jax.custom_jvp
+def optimise_batchably(model: Model, rewards: Float[Array, "*H S A"]) -> Plan:
+    """`optimise`, which notices a `vmap` over the rewards."""
+    return _batchable(model, rewards)
+
+
+# A `custom_vmap` has no gradient.
+optimise_batchably.defjvp(functools.partial(jax.jvp, optimise))
+
+
+@jax.jit(static_argnums=1)
+def _one_hot(actions: Int[Array, "*rows"], choices: int) -> Float[Array, "*rows A"]:
+    return jax.nn.one_hot(actions, choices)
