@@ -1,17 +1,51 @@
-"""Run each part in a process of its own, so that none inherits another's caches or memory."""
+"""Run each part in a process of its own, so that none inherits another's caches or memory.
 
+A timed part runs several times over, and every figure in its tables is the median.
+"""
+
+import argparse
+import statistics
 import subprocess
 import sys
-from pathlib import Path
 
-modules = sorted(Path(__file__).parent.glob("[a-z]*.py"))
-PARTS = [path.stem for path in modules if "\ndef main(" in path.read_text(encoding="utf-8")]
+from bench.timing import row
 
-flags = [word for word in sys.argv[1:] if word == "--plain"]
-named = [word for word in sys.argv[1:] if word not in flags]
+TIMED = [
+    "commands", "loops", "linear", "plan", "match", "irl",
+    "kernels", "learners", "importers", "scale", "steps", "gpu",
+]  # fmt: skip
+STUDIES = [
+    "intervals", "resume", "stepping", "logs", "logs_sepsis",
+    "linear_distances", "linear_ablations", "linear_numerics",
+]  # fmt: skip
 
-if unknown := set(named) - set(PARTS):
-    sys.exit(f"There is no part {unknown.pop()!r}. Choose from: {', '.join(PARTS)}.")
-for part in named or PARTS:
-    print(f"\n## {part}", flush=True)
-    subprocess.run([sys.executable, "-m", f"bench.{part}", *flags], check=True)
+
+def median(cells):
+    try:
+        return statistics.median(float(cell.replace(",", "")) for cell in cells)
+    except ValueError:
+        return cells[0]
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"Any of: {', '.join(TIMED + STUDIES)}.")
+    parser.add_argument("--runs", type=int, default=3, help="How often to run a timed part.")
+    parser.add_argument("--plain", action="store_true", help="Leave out jx.configure().")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - {*TIMED, *STUDIES}:
+        parser.error(f"There is no part {unknown.pop()!r}.")
+
+    for part in options.parts or TIMED + STUDIES:
+        print(f"\n## {part}", flush=True)
+        command = [sys.executable, "-m", f"bench.{part}", *["--plain"] * options.plain]
+        if part in STUDIES:
+            subprocess.run(command, check=True)
+            continue
+        runs = [subprocess.check_output(command, text=True) for _ in range(options.runs)]
+        for lines in zip(*map(str.splitlines, runs), strict=True):
+            cells = (line[2:-2].split(" | ") for line in lines)
+            row(*map(median, zip(*cells, strict=True)))
+
+
+main()

@@ -1,12 +1,12 @@
-"""Whole commands: the Reset Cliff study, two Gymnasium sweeps, and `--help`."""
+"""Every command, first with an empty compilation cache and then with the one that it filled."""
 
+import multiprocessing
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-import pandas as pd
-
+from bench.samples import write_log
 from bench.timing import JAXAIL, process, row
 
 GYM = """
@@ -21,23 +21,36 @@ horizon = {}
 """
 
 
+def commands(folder):
+    yield "`reproduce reset-cliff`", ["reproduce", "reset-cliff"]
+    for env, horizon in [("FrozenLake-v1", 50), ("Taxi-v4", 20)]:
+        (folder / "sweep.toml").write_text(GYM.format(env, horizon))
+        yield f"`sweep`: {env}, H = {horizon}", ["sweep", folder / "sweep.toml"]
+    for rows in (10**4, 10**6, 10**7):
+        # A child's peak memory starts at its parent's size, so the parent stays small.
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            pool.apply(write_log, (folder / "log.csv", rows))
+        yield f"`fit`: {rows:,} rows", ["fit", folder / "log.csv"]
+
+
 def main():
-    row("Command", "Cold, s", "With the cache, s", "Peak, MB", "Mean gaps")
+    row("Command", "Cold, s", "With the cache, s", "Peak, MB")
     with tempfile.TemporaryDirectory() as name:
-        folder, commands = Path(name), {"reproduce reset-cliff": ["reproduce", "reset-cliff"]}
-        for env, horizon in [("FrozenLake-v1", 50), ("Taxi-v4", 20)]:
-            (folder / f"{env}.toml").write_text(GYM.format(env, horizon))
-            commands[f"sweep, {env}, H={horizon}"] = ["sweep", folder / f"{env}.toml"]
-        for label, command in commands.items():
+        folder = Path(name)
+        for i, (label, command) in enumerate(commands(folder)):
+            cache = {"XDG_CACHE_HOME": str(folder / f"cache{i}")}
             cold, warm = (
-                process([*JAXAIL, *command, "--out", folder / label / run], XDG_CACHE_HOME=name)
+                process([*JAXAIL, *command, "--out", folder / f"{run}{i}"], **cache)
                 for run in ("cold", "warm")
             )
-            rows = pd.read_csv(folder / label / "cold" / "results.csv")
-            gaps = rows[rows["episodes"] == rows["episodes"].max()].groupby("learner")["gap"].mean()
-            row(label, cold[0], warm[0], round(cold[1]), gaps.round(3).to_dict())
-    for command in ([*JAXAIL, "--help"], [sys.executable, "-c", "import jax"]):
-        row(command[-1], statistics.median(process(command)[0] for _ in range(5)))
+            row(label, cold[0], warm[0], cold[1])
+        for label, command in {
+            "`plot`": [*JAXAIL, "plot", folder / "cold0"],
+            "`list`": [*JAXAIL, "list"],
+            "`--help`": [*JAXAIL, "--help"],
+            "For comparison, `import jax`": [sys.executable, "-c", "import jax"],
+        }.items():
+            row(label, statistics.median(process(command)[0] for _ in range(3)), "", "")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ WIDTH = 128
 f32 = np.float32
 single = numba.njit(fastmath=True, error_model="numpy")
 inline = numba.njit(fastmath=True, error_model="numpy", inline="always")
-parallel = numba.njit(fastmath=True, error_model="numpy", parallel=True)
+parallel = numba.njit(fastmath=True, error_model="numpy", parallel=True, cache=True)
 
 
 @inline
@@ -59,7 +59,7 @@ def forward(kernel, initial, policy, occupancy, mass):
 
 @inline
 def exp(x):
-    """For 0 <= x < 1. A call to the math library would not vectorise."""
+    """For |x| <= 1. A call to the math library would not vectorise."""
     total = f32(1)
     for n in range(9, 0, -1):
         total = f32(1) + total * x * f32(1 / n)

@@ -19,15 +19,15 @@ def main():
     default = 4096 if jax.default_backend() == "gpu" else 40
     seeds = next((int(word) for word in sys.argv[1:] if word.isdigit()), default)
     study, total = Spec.read(catalogue.study("reset-cliff"), seeds), 0.0
-    print(f"{seeds} seeds on {len(jax.devices())} x {jax.devices()[0].device_kind}")
-    row("Learner", "First call, s", "Warm, s", "Gap at 200", "Gap at 2,000")
+    devices = f"{seeds} seeds on {len(jax.devices())} x {jax.devices()[0].device_kind}"
+    row(devices, "First, s", "Warm, s", "Gap at 200", "Gap at 2,000")
     for label, grid in study.learners.items():
         spec = replace(study, learners={label: grid})
         run = timed(lambda spec=spec: run_spec(spec, None), seconds=0, repeats=1)
         cells = run.result.overview().set_index("episodes")[label]
         row(label, run.first, run.warm, cells["200"], cells["2000"])
         total += run.warm
-    print(f"{seeds / total:.2f} seeds a second")
+    row("Seeds a second", "", seeds / total, "", "")
 
 
 if __name__ == "__main__":

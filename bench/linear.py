@@ -1,4 +1,4 @@
-"""OGAP and PGAP on `mixture`: 256 seeds as one batch, against a NumPy loop over the seeds."""
+"""OGAP and PGAP on `mixture`: 256 seeds as one batch, against a NumPy loop over 8 of them."""
 
 import time
 
@@ -61,7 +61,6 @@ def main() -> None:
         pairs = zip(drawn[:LOOPED], policies, strict=False)
         return float(np.mean([jx.linear.distance(*run[:2], policy) for run, policy in pairs]))
 
-    print(f"K = {STEPS:,}, {mesh.size} devices. NumPy is timed on {LOOPED} seeds, on one core.")
     row("Learner", "NumPy ms/seed", "jaxail ms/seed", "Ratio", "Ratio of CPU time", "D_R, NumPy",
         "D_R, jaxail", "Working MiB")  # fmt: skip
     for name, learner in {"ogap": jx.OGAP(), "pgap": jx.PGAP(iterations=STEPS)}.items():
@@ -74,6 +73,7 @@ def main() -> None:
         their_cpu = np.median([min(times) for _, *times in looped])  # BLAS threads may spin idle.
         ratios = each * SEEDS / wall, their_cpu * SEEDS / cpu
         distances = mean_distance(theirs), mean_distance(np.asarray(ours))
+        assert abs(distances[1] / distances[0] - 1) < 0.2
         row(name, 1e3 * each, 1e3 * wall / SEEDS, *ratios, *distances, memory)
 
 

@@ -1,5 +1,6 @@
-"""Sweeps of 256 seeds on Reset Cliff, beside the textbook kernel under `vmap` and Numba loops.
+"""Sweeps of 256 seeds, beside the textbook kernel under `vmap` and Numba loops.
 
+OGAP runs on `mixture`, and the others on Reset Cliff.
 Our time is that of a whole `sweep`: drawing the MDPs and demonstrations, fitting and scoring.
 """
 
@@ -9,7 +10,7 @@ import numpy as np
 from jax import lax
 
 import jaxail as jx
-from bench import compiled
+from bench import compiled, compiled_linear
 from bench.timing import configure, row, timed
 
 SEEDS, ITERATIONS, EPISODES = 256, 500, 1000
@@ -48,17 +49,29 @@ def instances(key):
     return mdp, kernel, expert, target, jnp.broadcast_to(mdp.rewards, target.shape)
 
 
-def sweep(learner):
-    return timed(
-        lambda: jx.sweep("reset-cliff", {"x": learner}, seeds=SEEDS, episodes=EPISODES).table
-    )
+@jax.jit
+@jax.vmap
+def mixtures(key):
+    def by_action(table):
+        flat = table.reshape(*table.shape[:-1], 30, 4).mT.reshape(table.shape)
+        return jnp.pad(flat, [(0, 0)] * (flat.ndim - 1) + [(0, compiled.WIDTH - flat.shape[-1])])
+
+    mdp = jx.envs.mixture(key=key)
+    phi, psi = by_action(mdp.features.kernel.table), by_action(mdp.features.reward.table)
+    target = mdp.features.reward.mean(jx.occupancy(mdp, jx.plan(mdp).policy))
+    return phi.reshape(len(phi), -1), psi, by_action(mdp.dynamics.matrix), target
+
+
+def sweep(learner, env="reset-cliff", demos=100):
+    options = {"seeds": SEEDS, "demos": demos, "episodes": EPISODES}
+    return timed(lambda: jx.sweep(env, {"x": learner}, **options).table)
 
 
 def report(job, ours, scores, peer, theirs):
     """Print the ratio, once the two mean scores agree to within their noise."""
     noise = np.sqrt((np.var(scores) + np.var(theirs.result)) / SEEDS)
     assert abs(np.mean(scores) - np.mean(theirs.result)) < 4 * noise, (job, peer)
-    row(job, ours.first, ours.warm, peer, theirs.warm, theirs.warm / ours.warm)
+    row(job, ours.first, ours.warm, ours.peak, peer, theirs.warm, ours.warm / theirs.warm)
 
 
 def main():
@@ -67,7 +80,7 @@ def main():
     initial = np.array(mdps.initial[0])
     flat_kernels = np.array(kernels.transpose(0, 3, 2, 1).reshape(SEEDS, 20, -1))
     experts, targets, rewards = (np.array(x.mT.reshape(SEEDS, 20, -1)) for x in tables)
-    row("Job", "First call, s", "Warm, s", "Peer", "Peer, s", "Peer / ours")
+    row("Job", "First, s", "Warm, s", "MB", "Peer", "Peer, s", "Ours / peer")
 
     ours, job = sweep(jx.TAIL(jx.MLE(), jx.OGD(ITERATIONS))), f"OGD, {ITERATIONS} iterations"
     distances = np.asarray(jax.vmap(jx.OGD(ITERATIONS).match)(mdps, tables[1]).distance)
@@ -87,6 +100,12 @@ def main():
     report(
         f"OAL, {EPISODES} episodes", ours, 20 - ours.result["mean_gap"].to_numpy(), "Numba", theirs
     )
+
+    ours = sweep(jx.OGAP(), "mixture", "exact")
+    arrays = list(map(np.array, mixtures(jax.random.split(jax.random.key(0), SEEDS))))
+    theirs = timed(lambda: compiled_linear.ogap(*arrays, EPISODES))
+    distances = ours.result["mixture_distance"].to_numpy()
+    report(f"OGAP, {EPISODES} episodes", ours, distances, "Numba", theirs)
 
 
 if __name__ == "__main__":

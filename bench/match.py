@@ -35,15 +35,16 @@ def compare(name, mdp):
     assert found.converged
     assert -1e-3 < found.distance - theirs.result <= found.certificate + 1e-4
     ratio = theirs.warm / ours.warm
-    row(name, int(found.iterations), ours.first, 1e3 * ours.warm, round(1e3 * theirs.warm), ratio)
+    times = ours.first, 1e3 * ours.warm, ours.peak, 1e3 * theirs.warm
+    row(name, int(found.iterations), *times, ratio)
     return ratio
 
 
 def main():
     configure()
-    row("Model", "Rounds", "First call, s", "Warm, ms", "HiGHS, ms", "Ratio")
+    row("Model", "Rounds", "First, s", "Warm, ms", "MB", "HiGHS, ms", "Ratio")
     ratios = [compare(name, make()) for name, make in MODELS.items()]
-    print(f"Geometric mean: {statistics.geometric_mean(ratios):.1f}")
+    row("Geometric mean", *[""] * 5, statistics.geometric_mean(ratios))
 
 
 if __name__ == "__main__":

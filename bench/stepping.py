@@ -1,6 +1,4 @@
-"""`mbtail` on real Gymnasium environments: its gap, its returns and its time per step."""
-
-import time
+"""`mbtail` on real Gymnasium environments: its gap and its returns."""
 
 import gymnasium
 import jax
@@ -29,22 +27,6 @@ def interval(values):
     return "{:.3g} [{:.3g}, {:.3g}]".format(*average(np.array(values, float), "mean", 0.95))
 
 
-def per_step(env, call):
-    steps, start = env.steps, time.perf_counter()
-    jax.block_until_ready(call())
-    return (time.perf_counter() - start) / (env.steps - steps)
-
-
-def bare_loop(env, horizon):
-    for actions in (
-        np.random.default_rng(0).integers(env.action_space.n, size=(EPISODES, horizon)).tolist()
-    ):
-        env.reset()
-        for action in actions:
-            if env.step(action)[2]:
-                break
-
-
 def against_the_model(name, horizon):
     counted, mdp = Counted(gymnasium.make(name)), jx.envs.from_gymnasium(name, horizon)
     env, best, gaps = jx.envs.stepped(counted, horizon), jx.plan(mdp), []
@@ -55,13 +37,7 @@ def against_the_model(name, horizon):
         assert counted.resets == fit.episodes_used
         gaps.append(best.value - jx.evaluate(mdp, fit.policy))
     modelled = jx.sweep(mdp, ["mbtail"], seeds=SEEDS, demos=10, episodes=EPISODES).table["gap"]
-    bare, ratios = per_step(counted, lambda: bare_loop(counted, horizon)), []
-    for learner in (jx.MBTAIL(), jx.MBTAIL.paper(), jx.OAL()):
-        times = [
-            per_step(counted, lambda x=learner: x.fit(task, jax.random.key(0))) for _ in range(3)
-        ]
-        ratios.append(min(times) / bare)
-    row(name, interval(gaps), interval(modelled), *ratios)
+    row(name, interval(gaps), interval(modelled))
 
 
 def without_a_model(label, env, expert, demos, episodes, trials):
@@ -82,7 +58,7 @@ def without_a_model(label, env, expert, demos, episodes, trials):
 
 def main():
     configure()
-    row("Environment", "Gap, stepped", "Gap, model", "Time / bare: mbtail", "mbtail-paper", "oal")
+    row("Environment", "Gap, stepped", "Gap, model")
     against_the_model("FrozenLake-v1", 50)
     against_the_model("Taxi-v4", 20)
     row("Environment", "Demos", "Episodes", "Expert", "bc", "bc-pooled", "mbtail", "anchored")

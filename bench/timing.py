@@ -1,18 +1,19 @@
-"""How things are timed."""
+"""How time and memory are measured. Memory is read from Linux's /proc."""
 
 import os
+import re
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
-
-import jax
 
 import jaxail as jx
 
 JAXAIL = [sys.executable, "-m", "jaxail"]
+PLAIN = [word for word in sys.argv if word == "--plain"]
 
 
 class Timing(NamedTuple):
@@ -21,28 +22,39 @@ class Timing(NamedTuple):
     """Seconds for the first call, compilation included."""
     warm: float
     """The median of the later calls."""
+    peak: float
+    """The most megabytes by which the process grew during the first call."""
 
 
-def configure() -> None:
+def configure(cores: int | None = None) -> None:
     """Turn on the tuned path, unless the command line has --plain. Nothing is cached on disk."""
-    if "--plain" not in sys.argv:
-        jx.configure(cache=False)
+    if not PLAIN:
+        jx.configure(cores=cores, cache=False)
 
 
-def timed(call: Callable[[], Any], seconds: float = 0.5, repeats: int = 3) -> Timing:
-    times: list[float] = []
-    while len(times) <= repeats or sum(times[1:]) < seconds:
+def timed(call: Callable[[], Any], seconds: float = 0.3, repeats: int = 3) -> Timing:
+    """Call once, then `repeats` times or for `seconds`, whichever is longer."""
+    from jax import block_until_ready  # A child's peak memory starts at its parent's size.
+
+    def clocked() -> tuple[Any, float]:
         start = time.perf_counter()
-        result = jax.block_until_ready(call())
-        times.append(time.perf_counter() - start)
-    return Timing(result, times[0], statistics.median(times[1:]))
+        return block_until_ready(call()), time.perf_counter() - start
+
+    Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
+    before = _peak()
+    (result, first), peak, times = clocked(), _peak() - before, []
+    while len(times) < repeats or (times and sum(times) < seconds):
+        times.append(clocked()[1])
+    return Timing(result, first, statistics.median(times or [first]), peak)
 
 
 def once(call: Callable[[], Any]) -> Timing:
     """For a slow peer that has nothing to warm up."""
-    start = time.perf_counter()
-    result, seconds = call(), time.perf_counter() - start
-    return Timing(result, seconds, seconds)
+    return timed(call, repeats=0)
+
+
+def _peak() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
 def process(command: list[Any], **environment: str) -> tuple[float, float, str]:
@@ -59,9 +71,10 @@ def process(command: list[Any], **environment: str) -> tuple[float, float, str]:
 
 def row(*cells: Any) -> None:
     """Print a row of a Markdown table."""
-    print(
-        "|",
-        " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells),
-        "|",
-        flush=True,
-    )
+
+    def text(cell: Any) -> str:
+        if not isinstance(cell, float):
+            return str(cell)
+        return f"{cell:,.0f}" if cell >= 100 else f"{cell:.3g}"
+
+    print(f"| {' | '.join(map(text, cells))} |", flush=True)
