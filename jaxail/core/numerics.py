@@ -9,7 +9,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from jaxail.core.rows import row_sum
+from jaxail.core.rows import row_sum, total
 
 Count = Int[Array, ""] | Any
 """A whole number that may be traced, or held as a NumPy scalar so that it can be."""
@@ -37,7 +37,7 @@ def contract(subscripts: str, *operands: Array) -> Array:
 
 
 def inner(x: Float[Array, " *shape"], y: Float[Array, " *shape"]) -> Float[Array, ""]:
-    return contract("i,i->", x.ravel(), y.ravel())
+    return total(x.ravel() * y.ravel())
 
 
 def at_step(table: Array, h: Int[ArrayLike, ""], ndim: int) -> Array:
@@ -86,10 +86,10 @@ def normalise(
     weights: Float[Array, "*rows K"], fallback: Float[ArrayLike, "..."]
 ) -> Float[Array, "*rows K"]:
     """Scale each row to sum to 1, and use `fallback` for rows without weight."""
-    total = row_sum(weights)[..., None]
+    sums = row_sum(weights)[..., None]
     # Below this the reciprocal would overflow.
-    weighty = total > jnp.finfo(weights.dtype).tiny
-    scaled = weights * (1 / jnp.where(weighty, total, 1))
+    weighty = sums > jnp.finfo(weights.dtype).tiny
+    scaled = weights * (1 / jnp.where(weighty, sums, 1))
     return jnp.where(weighty, scaled, jnp.broadcast_to(fallback, weights.shape))
 
 

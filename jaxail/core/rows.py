@@ -12,6 +12,8 @@ from jaxtyping import Array, Float, Int
 UNROLLED = 16
 """Reductions of up to this many terms are written out, which fuses them into one pass."""
 
+_LONG_SUM = 1024
+
 
 def row_sum(table: Float[Array | np.ndarray, "*rows K"]) -> Any:
     if table.shape[-1] > UNROLLED:
@@ -23,6 +25,15 @@ def row_max(table: Float[Array, "*rows K"]) -> Float[Array, " *rows"]:
     if table.shape[-1] > UNROLLED:
         return table.max(-1)
     return functools.reduce(jnp.maximum, jnp.unstack(table, axis=-1))
+
+
+def total(table: Float[Array, "..."]) -> Float[Array, ""]:
+    """The sum of all entries. XLA would hand a long one to its threads, which is far slower."""
+    flat = table.ravel()
+    while len(flat) > _LONG_SUM:
+        parts = jnp.split(jnp.pad(flat, (0, -len(flat) % UNROLLED)), UNROLLED)
+        flat = functools.reduce(jnp.add, parts)
+    return flat.sum()
 
 
 def first_best(table: Float[Array, "S K *B"]) -> tuple[Float[Array, "S *B"], Int[Array, "S *B"]]:

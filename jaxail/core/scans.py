@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import at_step, inner
-from jaxail.core.rows import row_sum
+from jaxail.core.rows import row_sum, total
 
 
 def backward(
@@ -51,7 +51,7 @@ def forward(
         states = jnp.where(h > 0, model.dynamics.push(jnp.maximum(h - 1, 0), before), model.initial)
         pairs = states[:, None] * action_probs
         if stand_in is not None:
-            pairs += jnp.maximum(1 - pairs.sum(), 0) * stand_in
+            pairs += jnp.maximum(1 - total(pairs), 0) * stand_in
         return pairs, pairs
 
     steps = jnp.arange(model.horizon, dtype=jnp.int32)

@@ -20,6 +20,7 @@ from jaxail.core.features import Features
 from jaxail.core.linear import linear_model
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import at_step, contract, inner, real
+from jaxail.core.rows import total
 from jaxail.core.space import Space
 from jaxail.core.trajectories import Trajectories
 from jaxail.learners.tabular.counts import Counts
@@ -129,7 +130,7 @@ class Smoothed(Dynamics):
 
     def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "S A"]:
         counted = self.counted.expect(h, values)
-        return counted + at_step(self.shares, h, 2) * (values.mean() - counted)
+        return counted + at_step(self.shares, h, 2) * (total(values) / len(values) - counted)
 
     def push(self, h: Step, pairs: Float[Array, "S A"]) -> Float[Array, " S"]:
         shares = at_step(self.shares, h, 2)

@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import normalise, real
+from jaxail.core.rows import row_sum
 from jaxail.core.scans import backward, follow, forward
 from jaxail.core.trajectories import Trajectories
 from jaxail.errors import InputError, check_names
@@ -57,7 +58,7 @@ class Clipped(Offline):
         def clip(q: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
             limit, action_probs = inputs
             clipped = jnp.clip(q, -limit, limit)
-            return (action_probs * clipped).sum(-1), (clipped, jnp.abs(q) < limit)
+            return row_sum(action_probs * clipped), (clipped, jnp.abs(q) < limit)
 
         return backward(self.model, rewards - self.penalty, clip, (self.limits, policy))[1]
 

@@ -61,7 +61,7 @@ class Counts(eqx.Module):
             raise InputError("With a traced budget and many states, give Task a max_episodes.")
         else:
             room = min(max_episodes * horizon // layers, states * actions * states)
-            transitions = Edges.empty(layers, room)
+            transitions = Edges.empty(layers, room, states)
         visits = jnp.zeros(space.shape[1:] if pooled else space.shape, jnp.int32)
         return cls(space, jnp.zeros(states, jnp.int32), visits, transitions)
 

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxail.core import checks
 from jaxail.core.dynamics import Dynamics, Index, Noise, Step
 from jaxail.core.numerics import IN_BOUNDS, at_step, cumulate, draw, inner, real
+from jaxail.core.rows import total
 
 _CHUNK = 1024
 _EMPTY = jnp.iinfo(jnp.int32).max
@@ -28,12 +29,14 @@ class Edges(eqx.Module):
     """A hash table with linear probing, from an edge to its place in the list."""
 
     @classmethod
-    def empty(cls, layers: int, room: int) -> "Edges":
-        room = -(-room // _CHUNK) * _CHUNK
+    def empty(cls, layers: int, room: int, states: int) -> "Edges":
+        room = max(room, 1) if room < _CHUNK else -(-room // _CHUNK) * _CHUNK
         slots = 2 << (room - 1).bit_length()
         checks.size("The table of transitions seen", layers * slots, "Use fewer episodes.")
         zeros = jnp.zeros((layers, room), jnp.int32)
-        return cls(zeros, zeros, zeros, zeros[:, 0], jnp.full((layers, slots), _EMPTY, jnp.int32))
+        # Spare edges count 0. If all led to one state, each addition would wait for the last.
+        spare = zeros + jnp.arange(room, dtype=jnp.int32)[None] % states
+        return cls(spare, spare, zeros, zeros[:, 0], jnp.full((layers, slots), _EMPTY, jnp.int32))
 
     def add(
         self, pairs: Int[Array, "T N"], successors: Int[Array, "T N"], valid: Bool[Array, "T N"]
@@ -75,16 +78,17 @@ class Edges(eqx.Module):
 
     def spread(self, layer: Step, mass: Array, sources: Array, sinks: Array, size: int) -> Array:
         """Σ over the edges in a layer of count x mass[source], added up by sink."""
+        chunk = min(_CHUNK, self.counts.shape[1])
 
         def add_chunk(i: Array, totals: Array) -> Array:
-            corner = (jnp.int32(layer), i * _CHUNK)
+            corner = (jnp.int32(layer), i * chunk)
             source, sink, count = (
-                lax.dynamic_slice(column, corner, (1, _CHUNK), allow_negative_indices=False)[0]
+                lax.dynamic_slice(column, corner, (1, chunk), allow_negative_indices=False)[0]
                 for column in (sources, sinks, self.counts)
             )
             return totals.at[sink].add(real(count) * mass.at[source].get(**IN_BOUNDS), **IN_BOUNDS)
 
-        chunks = (self.sizes[layer] + _CHUNK - 1) // _CHUNK
+        chunks = (self.sizes[layer] + chunk - 1) // chunk
         return lax.fori_loop(jnp.int32(0), chunks, add_chunk, jnp.zeros(size, mass.dtype))
 
     def dynamics(self, visits: Int[Array, "*H S A"]) -> Dynamics:
@@ -109,7 +113,8 @@ class EdgeKernel(Dynamics):
     def expect(self, h: Step, values: Float[Array, " S"]) -> Float[Array, "S A"]:
         edges, weights = self.edges, at_step(self.weights, h, 2)
         totals = edges.spread(self._layer(h), values, edges.successors, edges.pairs, weights.size)
-        return jnp.where(weights > 0, weights * totals.reshape(weights.shape), values.mean())
+        mean = total(values) / len(values)
+        return jnp.where(weights > 0, weights * totals.reshape(weights.shape), mean)
 
     def push(self, h: Step, pairs: Float[Array, "S A"]) -> Float[Array, " S"]:
         edges, weights = self.edges, at_step(self.weights, h, 2)
