@@ -36,9 +36,12 @@ class Table(eqx.Module):
         return Table(tally(self.counts, rows * width + pairs, valid))
 
     def dynamics(self, visits: Int[Array, "*H S A"]) -> Dynamics:
-        layers, states, _ = self.counts.shape
-        totals = real(visits).reshape(layers, 1, -1)
-        matrix = jnp.where(totals > 0, real(self.counts) * (1 / totals), 1 / states)
+        *steps, states, _ = visits.shape
+        totals, counts = (
+            real(visits).reshape(*steps, 1, -1),
+            self.counts.reshape(*steps, states, -1),
+        )
+        matrix = jnp.where(totals > 0, real(counts) * (1 / totals), 1 / states)
         return Dense(matrix.mT.reshape(*visits.shape, states))
 
 
