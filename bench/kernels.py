@@ -26,6 +26,7 @@ def kernels(mdp):
 
 
 def measure(mdp, kernel, argument):
+    jax.clear_caches()
     one = timed(lambda: kernel(mdp, argument), 0.1)
     batched = jax.jit(jax.vmap(kernel, (None, 0)))
     arguments = jnp.broadcast_to(argument, (BATCH, *argument.shape))

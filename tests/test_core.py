@@ -119,6 +119,19 @@ def test_a_batch_of_rewards_is_planned_as_each_alone(form, batch):
         close(plans.policy[i], policy)
 
 
+@pytest.mark.parametrize("form", ["dense", "ragged"])
+def test_batches_of_policies_and_of_models_agree_with_the_oracle(form):
+    cases = [problem(seed, form) for seed in range(3)]
+    mdp, kernel, rewards, initial, _ = cases[0]
+    policies = np.array([case.policy for case in cases], np.float32)
+    expected = np.array([oracle.occupancy(kernel, initial, policy) for policy in policies])
+    close(jax.vmap(jx.occupancy, (None, 0))(mdp, policies), expected)
+    gradient = jax.grad(lambda r: jax.vmap(lambda x: jx.evaluate(mdp, x, r))(policies).sum())
+    close(gradient(rewards.astype(np.float32)), expected.sum(0))
+    mdps = jax.tree.map(lambda *x: np.stack(x), *(case.mdp for case in cases))
+    close(jax.vmap(jx.plan)(mdps).value, [oracle.plan(*case[1:4])[0] for case in cases])
+
+
 def test_the_gradient_of_a_batch_of_optimal_values():
     mdp, kernel, _, initial, _ = problem(2)
     rewards = np.random.default_rng(0).normal(size=(16, H, S, A)).astype(np.float32)

@@ -43,6 +43,14 @@ def test_the_certificate_bounds_the_excess_over_the_optimum(form, seed, tol):
     assert distance - proven <= float(found.certificate)
 
 
+def test_each_target_of_a_batch_is_matched_to_its_own_tolerance():
+    mdp, kernel, _, initial, policy = problem(0, "sparse")
+    targets = np.array([random_target(seed, policy.shape) for seed in range(2)])
+    found = jax.vmap(jx.match, (None, 0, 0))(mdp, targets, np.array([1.0, 1e-4]))
+    assert found.iterations[0] < found.iterations[1]
+    close(found.distance[1], oracle.least_distance(kernel, initial, targets[1]), 1e-4)
+
+
 @pytest.mark.parametrize(
     ("form", "step_rule"), [*((form, "adaptive") for form in FORMS), ("dense", "constant")]
 )

@@ -10,6 +10,7 @@ leading axis that the shapes below write as `*H`. The row of a pair is s * A + a
 import abc
 import functools
 from collections.abc import Callable
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -28,6 +29,9 @@ BatchedExpect = Callable[[Step, Float[Array, "S B"]], Float[Array, "S A B"]]
 
 class Dynamics(eqx.Module):
     """A transition kernel. Algorithms use these members, and never ask how it is stored."""
+
+    indexed: ClassVar[bool] = False
+    """Whether successors are looked up one by one, so that a batch gains nothing by sharing it."""
 
     @property
     @abc.abstractmethod
@@ -106,7 +110,7 @@ class Rows(eqx.Module):
     def __len__(self) -> int:
         return self.successors.shape[-1]
 
-    def expect(self, h: Step, values: Float[Array, "S *B"]) -> Float[Array, "R *B"]:
+    def expect(self, h: Step, values: Float[Array, "S ..."]) -> Float[Array, "R ..."]:
         successors, chances = at_step(self.successors, h, 2), at_step(self.probabilities, h, 2)
         chances = jnp.expand_dims(chances, range(2, values.ndim + 1))
         if len(chances) > UNROLLED:
@@ -133,6 +137,7 @@ class Rows(eqx.Module):
 class Sparse(Dynamics):
     """Padded rows, in groups of similar length so that one long row does not widen them all."""
 
+    indexed: ClassVar[bool] = True
     groups: tuple[Rows, ...]
     actions: int = eqx.field(static=True)
     positions: Int[Array, " SA"] | None = None
@@ -142,7 +147,7 @@ class Sparse(Dynamics):
     def stationary(self) -> bool:
         return self.groups[0].successors.ndim == 2
 
-    def expect(self, h: Step, values: Float[Array, "S *B"]) -> Float[Array, "S A *B"]:
+    def expect(self, h: Step, values: Float[Array, "S ..."]) -> Float[Array, "S A ..."]:
         rows = jnp.concatenate([group.expect(h, values) for group in self.groups])
         if self.positions is not None:
             rows = rows.at[self.positions].get(**IN_BOUNDS)

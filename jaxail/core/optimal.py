@@ -4,16 +4,15 @@ Under `vmap` over rewards, the batch goes last. Each successor is then looked up
 rewards, and the arithmetic runs along contiguous memory.
 """
 
-import functools
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import custom_vmap
 from jaxtyping import Array, Float, Int
 
+from jaxail.core.batches import run_batch
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import contract, inner, stored
 from jaxail.core.rows import first_best
@@ -54,29 +53,11 @@ def optimise(model: Model, rewards: Float[Array, "*H S A"], *, batched: bool = F
     return Plan(jnp.moveaxis(chosen, -1, 0), contract("s,sb->b", model.initial, values), actions)
 
 
-@custom_vmap
-def _batchable(model: Model, rewards: Array) -> Plan:
-    return optimise(model, rewards)
-
-
-@_batchable.def_vmap
-def _batch(size: int, batched: list[Any], model: Model, rewards: Array) -> tuple[Plan, Plan]:
+def optimise_batch(size: int, batched: Any, model: Model, rewards: Array) -> Plan:
+    """The rule for `optimise` under `vmap`."""
     if size < _LEAST_BATCH or any(jax.tree.leaves(batched[0])):
-        axes = jax.tree.map(lambda has_batch: 0 if has_batch else None, tuple(batched))
-        plans = jax.vmap(optimise, axes)(model, rewards)
-    else:
-        plans = optimise(model, rewards, batched=True)
-    return plans, jax.tree.map(lambda _: True, plans)
-
-
-@jax.custom_jvp
-def optimise_batchably(model: Model, rewards: Float[Array, "*H S A"]) -> Plan:
-    """`optimise`, which notices a `vmap` over the rewards."""
-    return _batchable(model, rewards)
-
-
-# A `custom_vmap` has no gradient.
-optimise_batchably.defjvp(functools.partial(jax.jvp, optimise))
+        return run_batch(optimise, size, batched, model, rewards)
+    return optimise(model, rewards, batched=True)
 
 
 @jax.jit(static_argnums=1)

@@ -4,9 +4,10 @@ import jax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from jaxail.core import checks, scans
+from jaxail.core.batches import batched_by, model_kernel
 from jaxail.core.mdp import MDP, Model
 from jaxail.core.numerics import real
-from jaxail.core.optimal import Plan, optimise_batchably
+from jaxail.core.optimal import Plan, optimise, optimise_batch
 from jaxail.core.trajectories import Trajectories
 from jaxail.errors import InputError
 
@@ -50,15 +51,15 @@ def rewards_of(mdp: Model, rewards: ArrayLike | None) -> Array:
 
 @jax.jit
 def _plan(model: Model, rewards: Array) -> Plan:
-    return optimise_batchably(model, real(rewards))
+    return batched_by(optimise, optimise_batch)(model, real(rewards))
 
 
-@jax.jit
+@model_kernel
 def _evaluate(model: Model, rewards: Array, policy: Array) -> Array:
     return scans.follow(model, real(rewards), real(policy))[0]
 
 
-@jax.jit
+@model_kernel
 def _occupancy(model: Model, policy: Array) -> Array:
     return scans.forward(model, real(policy))
 

@@ -36,7 +36,7 @@ def total(table: Float[Array, "..."]) -> Float[Array, ""]:
     return flat.sum()
 
 
-def first_best(table: Float[Array, "S K *B"]) -> tuple[Float[Array, "S *B"], Int[Array, "S *B"]]:
+def first_best(table: Float[Array, "S K ..."]) -> tuple[Float[Array, "S ..."], Int[Array, "S ..."]]:
     """`max` and `argmax`. Testing `table == max` would fail where XLA rounds a value two ways."""
     if table.shape[1] > UNROLLED:
         return table.max(1), lax.argmax(table, 1, jnp.int32)

@@ -4,6 +4,8 @@ Memory and time grow with the edges seen, never with S². Arrays have a leading 
 one for each step, or a single one for counts that are pooled over steps.
 """
 
+from typing import ClassVar
+
 import equinox as eqx
 import jax.numpy as jnp
 from jax import lax
@@ -99,6 +101,7 @@ class Edges(eqx.Module):
 class EdgeKernel(Dynamics):
     """Counts divided by visits. The uniform rows of unvisited pairs are a rank-one term."""
 
+    indexed: ClassVar[bool] = True
     edges: Edges
     weights: Float[Array, "*H S A"]
     """One over each pair's visits, and 0 if it has none."""

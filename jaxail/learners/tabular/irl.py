@@ -17,6 +17,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from jaxail.core import checks
+from jaxail.core.batches import model_kernel
 from jaxail.core.dynamics import Dynamics, Index, Noise, Step
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import contract, inner, real
@@ -41,7 +42,7 @@ def soft_plan(mdp: Model, rewards: Float[ArrayLike, "*H S A"] | None = None) -> 
     return _soft_plan(mdp, rewards_of(mdp, rewards))
 
 
-@jax.jit
+@model_kernel
 def _soft_plan(model: Model, rewards: Array) -> SoftPlan:
     value, logits = _soften(model, real(rewards))
     return SoftPlan(jnp.exp(logits), value)

@@ -14,6 +14,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxail.core import checks
+from jaxail.core.batches import model_kernel
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import inner, normalise, real, stored
 from jaxail.core.rows import row_max, row_sum
@@ -212,4 +213,9 @@ def match(
     """
     target = checks.shaped("target", target, {"[H,S,A]": mdp.space.shape})
     checks.probabilities("target", target)
-    return RegretMatching(tol, iterations).match_anchored(mdp, target, None)
+    return _match(mdp, target, RegretMatching(tol, iterations))
+
+
+@model_kernel
+def _match(model: Model, target: Array, matcher: RegretMatching) -> Match:
+    return matcher.match(model, target)
