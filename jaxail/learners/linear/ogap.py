@@ -12,7 +12,6 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from jaxail.core.dynamics import Dynamics, Step
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import real
-from jaxail.core.rows import row_sum
 from jaxail.core.scans import backward
 from jaxail.core.simulator import Simulator
 from jaxail.core.trajectories import Trajectories
@@ -95,7 +94,7 @@ class Online(Critic):
         def follow(q: Array, inputs: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
             h, action_probs = inputs
             q = optimism.clip(h, q)
-            values = row_sum(action_probs * q)
+            values = (action_probs * q).sum(-1)
             return values, (q, values)
 
         model = Model(task.space, cast(Dynamics, optimism), jnp.zeros(states))

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxail.core.bases import RewardFeatures
-from jaxail.core.numerics import real
+from jaxail.core.numerics import real, stored
 from jaxail.core.rows import row_max, row_sum
 from jaxail.core.space import Space
 from jaxail.learners.tabular.adversary import adaptive_descent
@@ -91,4 +91,4 @@ class KnownReward(eqx.Module):
 
 
 def _best(space: Space, table: Float[Array, "H S A"]) -> Float[Array, "H S 1"]:
-    return row_max(space.restrict(table, -jnp.inf))[..., None]
+    return stored(row_max(space.restrict(table, -jnp.inf)))[..., None]
