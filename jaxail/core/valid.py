@@ -6,9 +6,9 @@ minimise θᵀΛθ - 2bᵀθ,  such that φ(s, a, ·)ᵀθ is a probability dens
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # Its modules load when first used, and `optimize` is slow to load.
 from jax import lax
 from jaxtyping import Array, Float
-from scipy import linalg, optimize
 
 from jaxail.core.numerics import contract, real
 
@@ -73,20 +73,20 @@ def solve(
     thetas = np.full_like(moments, np.nan)
     if not all(np.isfinite(x).all() for x in (grams, moments, rows)):
         return thetas
-    left, scales, right = linalg.svd(totals, full_matrices=len(totals) < totals.shape[1])
+    left, scales, right = scipy.linalg.svd(totals, full_matrices=len(totals) < totals.shape[1])
     rank = np.sum(scales > tol * scales[0])
     base, free = (left[:, :rank].sum(0) / scales[:rank]) @ right[:rank], right[rank:].T
-    lengths = linalg.norm(rows, axis=1, keepdims=True)
+    lengths = scipy.linalg.norm(rows, axis=1, keepdims=True)
     rows = (rows / np.maximum(lengths, 1e-300))[lengths[:, 0] > _SLACK * lengths.max()]
 
     for h, (gram, moment) in enumerate(zip(grams, moments, strict=True)):
-        curvatures, axes = linalg.eigh(free.T @ gram @ free)
+        curvatures, axes = scipy.linalg.eigh(free.T @ gram @ free)
         whiten = free @ axes / np.sqrt(curvatures)
         best = base + whiten @ (whiten.T @ (moment - gram @ base))
         whiten *= np.sqrt(curvatures.min(initial=np.inf))
         system = np.vstack([(rows @ whiten).T, -_SLACK - rows @ best])
         goal = np.eye(len(system))[-1]
-        residual = system @ optimize.nnls(system, goal)[0] - goal
+        residual = system @ scipy.optimize.nnls(system, goal)[0] - goal
         if -residual[-1] > 1e-12:
             thetas[h] = best - whiten @ residual[:-1] / residual[-1]
     return np.where(np.abs(thetas @ totals.T - 1).max(1, keepdims=True) <= 2 * tol, thetas, np.nan)

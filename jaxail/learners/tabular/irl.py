@@ -155,7 +155,7 @@ def _standardise(features: Float[Array, "S A K"]) -> tuple[Array, Float[Array, "
 def _minimise(loss: Any, start: Array, tol: Any, iterations: Any) -> tuple[Array, Bool[Array, ""]]:
     """L-BFGS, until the gradient is small or rounding hides any further gain."""
     search = optax.scale_by_backtracking_linesearch(
-        20, decrease_factor=0.4, increase_factor=jnp.inf
+        20, decrease_factor=0.4, increase_factor=jnp.inf, store_grad=True
     )
     optimiser = optax.lbfgs(linesearch=search)
 
@@ -166,7 +166,7 @@ def _minimise(loss: Any, start: Array, tol: Any, iterations: Any) -> tuple[Array
         carry: tuple[Array, Any, Array, Array, Array],
     ) -> tuple[Array, Any, Array, Array, Array]:
         point, state, previous, _, count = carry
-        value, slope = jax.value_and_grad(loss)(point)
+        value, slope = optax.value_and_grad_from_state(loss)(point, state=state)
         done = (inner(slope, slope) < 2 * real(tol)) | ~(value < previous)
         move, state = optimiser.update(slope, state, point, value=value, grad=slope, value_fn=loss)
         return jnp.where(done, point, point + jnp.asarray(move)), state, value, done, count + 1
