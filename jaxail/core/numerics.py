@@ -1,6 +1,6 @@
 """Small numerical helpers that every kernel shares."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -74,7 +74,7 @@ def stored(table: Float[Array, " *shape"]) -> Float[Array, " *shape"]:
     if jax.__version_info__ >= (0, 11):
         return lax.optimization_barrier(table)
     # The older CPU compiler drops barriers, and keeps only calls that it may not inline.
-    return set_xla_metadata(_copy(table), inlineable="false")
+    return cast(Array, set_xla_metadata(_copy(table), inlineable="false"))
 
 
 @jax.jit

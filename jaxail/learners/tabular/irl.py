@@ -158,6 +158,7 @@ def _minimise(loss: Any, start: Array, tol: Any, iterations: Any) -> tuple[Array
         20, decrease_factor=0.4, increase_factor=jnp.inf, store_grad=True
     )
     optimiser = optax.lbfgs(linesearch=search)
+    value_and_grad: Any = optax.value_and_grad_from_state(loss)
 
     def unfinished(carry: tuple[Array, Any, Array, Array, Array]) -> Array:
         return ~carry[3] & (carry[4] < iterations)
@@ -166,7 +167,7 @@ def _minimise(loss: Any, start: Array, tol: Any, iterations: Any) -> tuple[Array
         carry: tuple[Array, Any, Array, Array, Array],
     ) -> tuple[Array, Any, Array, Array, Array]:
         point, state, previous, _, count = carry
-        value, slope = optax.value_and_grad_from_state(loss)(point, state=state)
+        value, slope = value_and_grad(point, state=state)
         done = (inner(slope, slope) < 2 * real(tol)) | ~(value < previous)
         move, state = optimiser.update(slope, state, point, value=value, grad=slope, value_fn=loss)
         return jnp.where(done, point, point + jnp.asarray(move)), state, value, done, count + 1

@@ -217,5 +217,5 @@ def match(
 
 
 @model_kernel
-def _match(model: Model, target: Array, matcher: RegretMatching) -> Match:
-    return matcher.match(model, target)
+def _match(model: Model, target: ArrayLike, matcher: RegretMatching) -> Match:
+    return matcher.match(model, real(target))
