@@ -52,23 +52,25 @@ def duel(
     to_reward: Callable[[Array], Array] = lambda weights: weights,
 ) -> tuple[Float[Array, "H S A"], Float[Array, "H S A"]]:
     """Play from zero weights. Returns the policy of the average occupancy, and the mean reward."""
+    # The tables are kept flat, because JAX 0.12 is slow on those with short rows.
+    shape, target = target.shape, target.ravel()
 
     def play(_: Array, carry: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
         weights, state, occupancies, rewards = carry
-        reward = to_reward(weights)
-        occupancy = best_response(model, reward)
+        reward = to_reward(weights.reshape(shape))
+        occupancy = best_response(model, reward).ravel()
         update, state = optimiser.update(occupancy - target, state)
         return (
             project(optax.apply_updates(weights, update)),
             state,
             occupancies + occupancy,
-            rewards + reward,
+            rewards + reward.ravel(),
         )
 
     zeros = jnp.zeros_like(target)
     start = (zeros, optimiser.init(zeros), zeros, zeros)
     *_, occupancies, rewards = lax.fori_loop(0, iterations, play, start)
-    return model.space.policy(occupancies), rewards / real(iterations)
+    return model.space.policy(occupancies.reshape(shape)), rewards.reshape(shape) / real(iterations)
 
 
 class OGD(Matcher):
