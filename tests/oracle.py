@@ -97,7 +97,7 @@ def fem(kernel, initial, target, iterations):
 
 def regret_matching(kernel, initial, target, iterations):
     policy, total = normalise(np.ones(target.shape)), 0
-    w, (regrets, squares) = np.where(target == 0, -1.0, 0.0), np.zeros((2, *target.shape))
+    w, regrets, squares = np.zeros((3, *target.shape))
     weights = [t * (t + 1) * (t + 2) * (t + 3) for t in range(1, iterations + 1)]
     for weight in weights:
         values = np.zeros(len(initial))

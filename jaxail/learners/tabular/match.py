@@ -151,10 +151,9 @@ class RegretMatching(Matcher):
             )
 
         zeros, unknown, none = jnp.zeros_like(target), real(jnp.inf), jnp.int32(0)
-        # Where the target is 0, nothing beats a reward of -1.
-        reward = -real(target == 0)
         policy = _policy(space, anchors, zeros)
-        game = _Game(none, policy, zeros, reward, _adagrad().init(reward), zeros, zeros)
+        # Starting the reward at -1 where the target is 0 ends sooner, and worse in a wrong model.
+        game = _Game(none, policy, zeros, zeros, _adagrad().init(zeros), zeros, zeros)
         no_match = Match(zeros, unknown, unknown, jnp.bool(False), none, zeros)
         return lax.while_loop(unfinished, play, (game, no_match))[1]
 
