@@ -50,7 +50,7 @@ def main():
     row("Job", "First, s", "Warm, ms", "MB")
     with tempfile.TemporaryDirectory() as folder:
         for label, job in jobs(Path(folder), np.random.default_rng(0)):
-            run = timed(job, 0.1, repeats=2)
+            run = timed(job)
             row(label, run.first, 1e3 * run.warm, run.peak)
 
 

@@ -42,7 +42,7 @@ def timed(call: Callable[[], Any], seconds: float = 0.3, repeats: int = 3) -> Ti
 
     Path("/proc/self/clear_refs").write_text("5")  # This resets the peak.
     before = _peak()
-    (result, first), peak, times = clocked(), _peak() - before, []
+    (result, first), peak, times = clocked(), max(_peak() - before, 0.0), []
     while len(times) < repeats or (times and sum(times) < seconds):
         times.append(clocked()[1])
     return Timing(result, first, statistics.median(times or [first]), peak)

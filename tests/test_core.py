@@ -132,6 +132,16 @@ def test_batches_of_policies_and_of_models_agree_with_the_oracle(form):
     close(jax.vmap(jx.plan)(mdps).value, [oracle.plan(*case[1:4])[0] for case in cases])
 
 
+def test_a_batch_too_large_for_the_cache_is_planned_as_each_alone():
+    mdp = jx.envs.garnet(20_000, 4, 2, horizon=3)
+    rewards = np.random.default_rng(0).random((70, 20_000, 4), np.float32)
+    plans = jax.vmap(jx.plan, (None, 0))(mdp, rewards)
+    for i in (0, 40, 69):
+        alone = jx.plan(mdp, rewards[i])
+        close(plans.value[i], alone.value)
+        assert np.mean(np.asarray(plans.actions)[i] == alone.actions) > 0.9999
+
+
 def test_the_gradient_of_a_batch_of_optimal_values():
     mdp, kernel, _, initial, _ = problem(2)
     rewards = np.random.default_rng(0).normal(size=(16, H, S, A)).astype(np.float32)

@@ -29,11 +29,16 @@ def batched_by(kernel: Kernel, rule: Callable[..., Any]) -> Kernel:
     return cast(Kernel, functools.wraps(kernel)(lambda *arguments: differentiable(*arguments)))
 
 
+def takes_turns(model: Model) -> bool:
+    """A CPU takes a sparse model's runs in turn: they share no work, and one fits in its cache."""
+    return model.dynamics.indexed and jax.default_backend() == "cpu"
+
+
 def run_batch(
     kernel: Callable[..., Any], _size: int, batched: Any, model: Model, *rest: Any
 ) -> Any:
-    """A CPU takes a sparse model's runs in turn: they share no work, and one fits in its cache."""
-    if not (model.dynamics.indexed and jax.default_backend() == "cpu"):
+    """The rule for any kernel whose first argument is a model."""
+    if not takes_turns(model):
         return jax.vmap(kernel, jax.tree.map(lambda b: 0 if b else None, batched))(model, *rest)
     varying, shared = eqx.partition((model, *rest), batched)
     return lax.map(lambda own: kernel(*eqx.combine(own, shared)), varying)

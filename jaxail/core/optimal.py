@@ -4,15 +4,17 @@ Under `vmap` over rewards, the batch goes last. Each successor is then looked up
 rewards, and the arithmetic runs along contiguous memory.
 """
 
+import functools
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, Float, Int
 
-from jaxail.core.batches import run_batch
+from jaxail.core.batches import batched_by, run_batch, takes_turns
 from jaxail.core.mdp import Model
 from jaxail.core.numerics import contract, inner, stored
 from jaxail.core.rows import first_best
@@ -20,6 +22,9 @@ from jaxail.core.scans import backward
 
 _LEAST_BATCH = 16
 """A smaller batch does not fill the processor's vectors."""
+
+_CACHED_ENTRIES, _BLOCK = 2**22, 32
+"""A sparse model's batch is taken in blocks once a step's Q would outgrow the cache."""
 
 
 class Plan(eqx.Module):
@@ -57,6 +62,10 @@ def optimise_batch(size: int, batched: Any, model: Model, rewards: Array) -> Pla
     """The rule for `optimise` under `vmap`."""
     if size < _LEAST_BATCH or any(jax.tree.leaves(batched[0])):
         return run_batch(optimise, size, batched, model, rewards)
+    _, states, actions = model.space.shape
+    if takes_turns(model) and size > _BLOCK and size * states * actions > _CACHED_ENTRIES:
+        one = functools.partial(batched_by(optimise, optimise_batch), model)
+        return lax.map(one, rewards, batch_size=_BLOCK)
     return optimise(model, rewards, batched=True)
 
 
