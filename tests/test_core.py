@@ -178,6 +178,16 @@ def test_products_are_at_full_precision(monkeypatch):
     assert all("HIGHEST" in product for product in products)
 
 
+def test_mass_flows_through_a_very_long_row():
+    states = 50_000
+    rows = np.append(np.zeros(states, int), np.arange(1, states))
+    columns = np.append(np.arange(states), np.zeros(states - 1, int))
+    spread = np.arange(1, states + 1) / (states * (states + 1) / 2)
+    kernel = sparse.coo_array((np.append(spread, np.ones(states - 1)), (rows, columns)))
+    mdp = jx.MDP.from_arrays(kernel, np.zeros((states, 1)), np.arange(states) == 0, 2)
+    np.testing.assert_allclose(jx.occupancy(mdp, mdp.space.uniform())[1, :, 0], spread, rtol=1e-5)
+
+
 def test_a_long_chain_with_one_full_row_stays_sparse():
     states = 100_000
     tracemalloc.start()

@@ -124,8 +124,10 @@ class Rows(eqx.Module):
         self, h: Step, mass: Float[Array, " R"], onto: Float[Array, " S"]
     ) -> Float[Array, " S"]:
         successors, chances = at_step(self.successors, h, 2), at_step(self.probabilities, h, 2)
-        # A broadcast would cost a division for each entry, once XLA has flattened it.
-        flows = chances.ravel() * jnp.concatenate([mass] * len(chances))
+        if len(chances) > UNROLLED:
+            flows = (chances * mass[None]).ravel()
+        else:  # A broadcast costs a division for each entry, once XLA has flattened it.
+            flows = chances.ravel() * jnp.concatenate([mass] * len(chances))
         return onto.at[successors.ravel()].add(flows, **IN_BOUNDS)
 
     def sample(self, h: Step, row: Index, noise: Noise) -> Index:
