@@ -34,11 +34,11 @@ def back_up(kernel, rewards, h, values, q):
 
 
 @inline
-def best_of(q, values):
-    for s in range(S):
+def best_of(q, values, states, actions):
+    for s in range(states):
         best = q[s]
-        for a in range(1, A):
-            best = max(best, q[a * S + s])
+        for a in range(1, actions):
+            best = max(best, q[a * states + s])
         values[s] = best
 
 
@@ -124,7 +124,7 @@ def ogd_run(kernel, initial, target, iterations):
         values[:] = 0
         for h in range(H - 1, -1, -1):
             back_up(kernel, w, h, values, q)
-            best_of(q, values)
+            best_of(q, values, S, A)
             for s in range(S):
                 left = f32(1)
                 for a in range(A):
@@ -159,7 +159,7 @@ def rf_express_run(truth, initial, expert, episodes, scale):
             back_up(model, bonus, 0, values, q)
             for p in range(WIDTH):
                 q[p] = min(q[p], cap)
-            best_of(q, values)
+            best_of(q, values, S, A)
             for a in range(A):
                 for s in range(S):
                     policy[h, a * S + s] = f32(q[a * S + s] == values[s])

@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from bench.compiled import WIDTH, exp, f32, inline, parallel, pick, single
+from bench.compiled import WIDTH, best_of, exp, f32, inline, parallel, pick, single
 
 H, S, A, D, M = 10, 30, 4, 6, 8
 
@@ -39,18 +39,9 @@ def regress(stack, regressor, target, projected, gain):
 
 
 @inline
-def best_of(q, best):
-    for s in range(S):
-        value = q[s]
-        for a in range(1, A):
-            value = max(value, q[a * S + s])
-        best[s] = value
-
-
-@inline
 def climb(q, logits, policy, gaps, h, best):
     widest = f32(0)
-    best_of(q, best)
+    best_of(q, best, S, A)
     for a in range(A):
         for s in range(S):
             q[a * S + s] -= best[s]
@@ -59,7 +50,7 @@ def climb(q, logits, policy, gaps, h, best):
     rate = f32(3) / np.sqrt(gaps[h])
     for p in range(WIDTH):
         logits[p] += rate * q[p]
-    best_of(logits, best)
+    best_of(logits, best, S, A)
     for a in range(A):
         for s in range(S):
             logits[a * S + s] -= best[s]

@@ -12,14 +12,14 @@ MODELS = [(37, 6, 37, 17), (2300, 3, 4, 35)]
 
 
 def kernels(mdp):
-    """Each as a function of one argument, with a value for it."""
+    """Each as a function of the model and one argument, with a value for it."""
     key, policy = jax.random.key(0), (jx.plan(mdp).policy + mdp.space.uniform()) / 2
     target = jx.demonstrate(mdp, policy, 100, key).frequencies()
     return {
-        "`plan`": (lambda m, x: jx.plan(m, x), mdp.rewards),
-        "`soft_plan`": (lambda m, x: jx.soft_plan(m, x), mdp.rewards),
-        "`evaluate`": (lambda m, x: jx.evaluate(m, x), policy),
-        "`occupancy`": (lambda m, x: jx.occupancy(m, x), policy),
+        "`plan`": (jx.plan, mdp.rewards),
+        "`soft_plan`": (jx.soft_plan, mdp.rewards),
+        "`evaluate`": (jx.evaluate, policy),
+        "`occupancy`": (jx.occupancy, policy),
         "`demonstrate`, 100": (lambda m, x: jx.demonstrate(m, policy, 100, x), key),
         "`match`, 10 rounds": (lambda m, x: jx.match(m, x, 0.0, 10), target),
     }
